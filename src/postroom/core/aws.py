@@ -1,0 +1,169 @@
+"""boto3 clients, with one retry policy and one reading of AWS's errors."""
+
+import threading
+import time
+from functools import lru_cache
+from typing import Any
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+
+from postroom.core.backoff import jittered
+from postroom.core.errors import Misconfigured, Unavailable
+
+Json = dict[str, Any]
+
+_TRIES = 8
+_RETRY_SECONDS = 8.0
+
+# AWS did not act on the request.
+_REFUSED_FOR_NOW = frozenset(
+    {
+        "KMSThrottling",
+        "KmsThrottled",
+        "KMS.ThrottlingException",
+        "OverLimit",
+        "ProvisionedThroughputExceededException",
+        "RequestLimitExceeded",
+        "RequestThrottled",
+        "SlowDown",
+        "Throttled",
+        "ThrottledException",
+        "Throttling",
+        "ThrottlingException",
+        "TooManyRequestsException",
+        "TransactionConflictException",
+    }
+)
+# AWS may have acted, or may be acting still.
+_UNDECIDED = frozenset({"RequestTimeout", "RequestTimeoutException", "TransactionInProgressException"})
+_MISSING = frozenset(
+    {
+        "AWS.SimpleQueueService.NonExistentQueue",
+        "NoSuchBucket",
+        "NotFound",
+        "QueueDoesNotExist",
+        "ResourceNotFoundException",
+    }
+)
+_DENIED = frozenset(
+    {
+        "AccessDenied",
+        "AccessDeniedException",
+        "AuthorizationError",
+        "ExpiredToken",
+        "ExpiredTokenException",
+        "InvalidAccessKeyId",
+        "InvalidClientTokenId",
+        "InvalidSecurity",
+        "InvalidSignatureException",
+        "KMS.AccessDeniedException",
+        "KMSAccessDenied",
+        "KmsAccessDenied",
+        "SignatureDoesNotMatch",
+        "UnrecognizedClientException",
+    }
+)
+_NO_REPLY = (
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+    exceptions.ChecksumError,
+    exceptions.CredentialRetrievalError,
+)
+_NOT_SET_UP = (exceptions.NoCredentialsError, exceptions.NoRegionError, exceptions.PartialCredentialsError)
+
+
+class NoReply(Unavailable):
+    """At least one try may have been applied."""
+
+
+def error_code(error: exceptions.ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")
+
+
+class Clients:
+    """A session's clients, made on first use and shared between threads."""
+
+    def __init__(self, session: boto3.Session) -> None:
+        self.session = session
+        self._clients: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    def client(self, service: str) -> Any:
+        if service not in self._clients:
+            with self._lock:
+                if service not in self._clients:
+                    self._clients[service] = self._create(service)
+        return self._clients[service]
+
+    def _create(self, service: str) -> Any:
+        config = Config(
+            # `call` retries instead, because it has to know whether a reply was ever lost.
+            retries={"mode": "standard", "total_max_attempts": 1},
+            connect_timeout=3,
+            read_timeout=10 if service in ("dynamodb", "sns") else 30,  # a long poll takes 20 s
+            max_pool_connections=1024,
+            tcp_keepalive=True,
+            parameter_validation=False,  # AWS validates too, and this walk costs CPU on every call
+        )
+        try:
+            return self.session.client(service, config=config)  # type: ignore[call-overload]
+        except exceptions.BotoCoreError as error:
+            raise Misconfigured(f"can't reach AWS: {error}") from error
+
+    def call(self, service: str, operation: str, *, tries: int = _TRIES, **parameters: Any) -> Json:
+        """Call AWS, repeating the same request through throttles and lost replies.
+
+        Raises Unavailable when that doesn't help, and Misconfigured for a missing resource or
+        permission. Any other ClientError is the caller's to interpret.
+        """
+        method = getattr(self.client(service), operation)
+        give_up_at = time.monotonic() + _RETRY_SECONDS
+        failure = Unavailable
+        for tried in range(1, tries + 1):
+            try:
+                return method(**parameters)  # type: ignore[no-any-return]
+            except _NOT_SET_UP as error:
+                raise Misconfigured(f"can't reach AWS: {error}") from error
+            except _NO_REPLY as error:
+                failure, last = NoReply, str(error)
+            except exceptions.ClientError as error:
+                code = error_code(error)
+                status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
+                if code in _MISSING or code in _DENIED:
+                    raise Misconfigured(_explain(service, operation, parameters, error)) from error
+                if code in _UNDECIDED or status >= 500:
+                    failure = NoReply
+                elif code not in _REFUSED_FOR_NOW:
+                    raise
+                last = code
+            if tried == tries or time.monotonic() > give_up_at:
+                break
+            time.sleep(jittered(tried, 0.025, 1.0))
+        raise failure(f"{service} {operation} failed {tried} times, the last with: {last}")
+
+
+def _explain(service: str, operation: str, parameters: Json, error: exceptions.ClientError) -> str:
+    names = ("QueueUrl", "TableName", "TopicArn", "Bucket")
+    target = next((f" on {parameters[name]}" for name in names if name in parameters), "")
+    fix = (
+        "it does not exist; check its name, the region and the account"
+        if error_code(error) in _MISSING
+        else "access was denied; check the credentials and the role's policy"
+    )
+    detail = error.response.get("Error", {}).get("Message", "")
+    return f"{service} {operation}{target}: {fix} ({error_code(error)}: {detail})"
+
+
+_session_lock = threading.Lock()
+_clients_of = lru_cache(maxsize=4)(Clients)
+
+
+def default_clients() -> Clients:
+    """The clients of boto3's default session, so that `boto3.setup_default_session()` is honoured."""
+    with _session_lock:
+        if boto3.DEFAULT_SESSION is None:
+            boto3.setup_default_session()
+        return _clients_of(boto3.DEFAULT_SESSION)

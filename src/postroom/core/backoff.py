@@ -1,0 +1,12 @@
+"""How long to wait before trying again."""
+
+import random
+
+# A generator of our own: drawing from the global one would disturb a user's seeded sequence.
+_random = random.Random()
+
+
+def jittered(tries: int, first: float, longest: float) -> float:
+    """The wait after `tries` failures: doubling from `first` up to `longest`, less up to a half."""
+    full = min(longest, first * 2.0 ** min(tries - 1, 40))
+    return _random.uniform(full / 2, full)

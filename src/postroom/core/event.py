@@ -1,0 +1,58 @@
+"""The base class of events."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from postroom.core.errors import DeclarationError
+
+_MAX_NAME_LENGTH = 200
+
+
+class Event(BaseModel):
+    """A pydantic model that can be published.
+
+    Its type name is its class name. `class Paid(Event, name="order.paid", former_names=["OrderPaid"])`
+    sets another, and lists names under which older messages may still arrive.
+    """
+
+    model_config = ConfigDict(
+        extra="ignore", ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings"
+    )
+
+    __type_names__: ClassVar[tuple[str, ...]] = ("Event",)
+
+    def __init_subclass__(
+        cls, name: str | None = None, former_names: Iterable[str] = (), **kwargs: Any
+    ) -> None:
+        super().__init_subclass__(**kwargs)
+        former = [former_names] if isinstance(former_names, str) else former_names
+        names = (cls.__name__ if name is None else name, *former)
+        for each in names:
+            if not (isinstance(each, str) and each.isprintable() and 0 < len(each) <= _MAX_NAME_LENGTH):
+                raise DeclarationError(
+                    f"event {cls.__name__}: a type name is 1 to {_MAX_NAME_LENGTH} printable characters, "
+                    f"not {each!r}"
+                )
+        cls.__type_names__ = tuple(dict.fromkeys(names))
+
+
+def type_names(event_type: type[Event]) -> tuple[str, ...]:
+    """The name that `event_type` is published under, then its former names."""
+    return event_type.__type_names__
+
+
+def parse_event(event_type: type[Event], data: str | bytes) -> Event:
+    """Validate JSON text. Unknown fields are ignored even where the model forbids them in Python."""
+    extra = "ignore" if event_type.model_config.get("extra") == "forbid" else None
+    return event_type.model_validate_json(data, by_name=True, by_alias=True, extra=extra)  # type: ignore[arg-type]
+
+
+def describe_mismatch(event_type: type[Event], error: ValidationError) -> str:
+    """Name the fields at fault, without quoting their values."""
+    problems = [
+        f"{'.'.join(map(str, problem['loc'])) or 'the body'}: {problem['msg']}"
+        for problem in error.errors(include_url=False, include_input=False)[:10]
+    ]
+    return f"not a valid {event_type.__name__}: {'; '.join(problems)}"

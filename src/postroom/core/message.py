@@ -1,0 +1,41 @@
+"""What a handler knows about the message in hand, and the scope that its code runs in."""
+
+import uuid
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from postroom.core.table import Table
+
+_KEY_NAMESPACE = uuid.UUID("5d0c2f0e-6f4b-4b53-9a35-706f7374726d")
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """`tx.message`. `attempt` counts from 1."""
+
+    id: str
+    ordering_key: str | None
+    sequence: int | None
+    attempt: int
+    correlation_id: str
+    _owner: str = ""
+
+    def idempotency_key(self, step: str = "") -> str:
+        """A UUID for an outside API: the same for this handler, message and step on every run."""
+        return str(uuid.uuid5(_KEY_NAMESPACE, f"{self._owner}\n{len(self.id)}\n{self.id}\n{step}"))
+
+
+class Scope(NamedTuple):
+    """Who is running: it bounds the tables in reach, and gives new events their lineage."""
+
+    service: str
+    name: str
+    uses: frozenset[Table]
+    correlation_id: str | None = None
+    cause: str | None = None
+    hops: int = 0
+    traceparent: str | None = None
+
+
+current_scope: ContextVar[Scope | None] = ContextVar("postroom_scope", default=None)

@@ -1,0 +1,310 @@
+"""`Service`: the object that a team declares its tables and handlers on."""
+
+import functools
+import importlib
+import pkgutil
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from typing import Any, TypedDict, TypeVar, Unpack, cast
+
+from postroom.core.backoff import jittered
+from postroom.core.durations import Duration, seconds
+from postroom.core.errors import Conflict, DeclarationError
+from postroom.core.event import Event, type_names
+from postroom.core.limits import MAX_LAMBDA_TIMEOUT, MAX_WORKER_TIMEOUT, MINUTE
+from postroom.core.message import Scope, current_scope
+from postroom.core.table import Index, KeySpec, Table
+from postroom.service import options
+from postroom.service.active_hours import ActiveHours
+from postroom.service.handlers import Consumer, Declaration, Delivery, Function, Worker
+from postroom.service.schedule import Schedule
+from postroom.service.sources import ServiceEvents, Source
+from postroom.service.tables import declare_table
+from postroom.service.where import checked_where
+from postroom.storage.commit import commit_once
+from postroom.storage.store import Store
+from postroom.storage.transaction import Transaction
+
+_T = TypeVar("_T")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Handler = TypeVar("_Handler", bound=Callable[[Any, Transaction], object])
+_EventTypes = type[Event] | tuple[type[Event], ...]
+
+_TRANSACT_SECONDS = 20
+
+
+class HandlerOptions(TypedDict, total=False):
+    """The options that mean the same, and default to the same, on both decorators."""
+
+    name: str | None
+    uses: Iterable[Table]
+    where: Mapping[str, object] | None
+    ordered: bool | None
+    max_attempts: int
+    backoff: Duration | tuple[Duration, Duration]
+    source: "Service | Source | None"
+    delivery: Delivery
+
+
+class Service:
+    """One deployable set of tables and handlers. A chain of events ends after `max_hops` handlers."""
+
+    def __init__(self, name: str, *, max_hops: int = 32) -> None:
+        with options.blaming("Service"):
+            self._declaration = Declaration(
+                options.name(name), _calling_module(), options.whole(max_hops, "max_hops", 1, 1_000_000)
+            )
+
+    @property
+    def name(self) -> str:
+        return self._declaration.name
+
+    def __repr__(self) -> str:
+        return f"<service {self.name}>"
+
+    def table(
+        self,
+        name: str,
+        *,
+        partition_key: KeySpec,
+        sort_key: KeySpec | None = None,
+        indexes: Mapping[str, Index] | None = None,
+    ) -> Table:
+        """Declare a DynamoDB table. A key is a name (text), or a name and a type: `("id", int)`."""
+        return declare_table(self._declaration, name, partition_key, sort_key, indexes or {})
+
+    def discover(self, package: str) -> None:
+        """Import every module of `package`, so that a new handler is only a new file."""
+        path = getattr(importlib.import_module(package), "__path__", None)
+        if path is None:
+            raise DeclarationError(f"discover takes a package's name, and {package!r} is a plain module")
+        for module in pkgutil.iter_modules(path):
+            if not module.name.startswith(("_", "test_")) and module.name not in ("tests", "conftest"):
+                (self.discover if module.ispkg else importlib.import_module)(f"{package}.{module.name}")
+
+    @contextmanager
+    def transaction(self, idempotency_key: str | None = None) -> Iterator[Transaction]:
+        """Commit on leaving the block. A repeated `idempotency_key` commits nothing and raises Duplicate."""
+        store = Store.from_environment(self.name)
+        tx = Transaction(store, scope=current_scope.get(), max_hops=self._declaration.max_hops)
+        try:
+            yield tx
+            commit_once(store, tx, idempotency_key)
+        finally:
+            tx._close()
+
+    def transact(self, function: Callable[[Transaction], _T], idempotency_key: str | None = None) -> _T:
+        """Call `function(tx)` and commit; on Conflict, call it again, for up to 20 seconds."""
+        give_up_at = time.monotonic() + _TRANSACT_SECONDS
+        for tries in count(1):
+            try:
+                with self.transaction(idempotency_key) as tx:
+                    result = function(tx)
+                break
+            except Conflict:
+                if time.monotonic() > give_up_at:
+                    raise
+                time.sleep(jittered(tries, 0.01, 0.5))
+        return result
+
+    def schedule(self, cron: str, event: Event, *, tz: str = "UTC") -> None:
+        """Publish `event` once per tick of a five-field cron expression."""
+        if not isinstance(event, Event):
+            raise DeclarationError(
+                f"schedule {cron!r} takes an event instance, such as Tick(), not {event!r}"
+            )
+        schedules = self._declaration.schedules
+        # The id leaves the fields out: a default such as now() would change it on every import.
+        ids = (f"{type_names(type(event))[0]} {cron} {tz} {number}" for number in count())
+        free = next(each for each in ids if each not in schedules)
+        schedules[free] = Schedule(free, cron, tz, event, _calling_module())
+
+    def function(
+        self,
+        *,
+        name: str | None = None,
+        uses: Iterable[Table] = (),
+        timeout: Duration = 30,
+        memory: int = 512,
+    ) -> Callable[[_Function], _Function]:
+        """Declare a plain Lambda, `(event, context)`, that may use `app.transaction()`."""
+
+        def declare(function: _Function) -> _Function:
+            with self._declaring("function", function, name):
+                options.signature(function, "event, context")
+                identity = self._identity(function, name, uses)
+
+                @functools.wraps(function)
+                def scoped(*args: Any, **kwargs: Any) -> Any:
+                    own = Scope(self.name, identity["name"], identity["uses"])
+                    # Called from a handler, it runs under that handler's role and lineage.
+                    reset = current_scope.set(current_scope.get() or own)
+                    try:
+                        return function(*args, **kwargs)
+                    finally:
+                        current_scope.reset(reset)
+
+                self._add(Function(**identity, **_lambda_size(timeout, memory), call=scoped))
+            return cast(_Function, scoped)
+
+        return declare
+
+    def consumer(
+        self,
+        events: _EventTypes,
+        /,
+        *,
+        timeout: Duration = 30,
+        concurrency: int = 1,
+        max_instances: int | None = None,
+        memory: int = 512,
+        batch_size: int = 10,
+        batch_window: Duration | None = None,
+        **shared: Unpack[HandlerOptions],
+    ) -> Callable[[_Handler], _Handler]:
+        """Declare a handler, `(event, tx)`, that runs on Lambda."""
+        _require_parentheses("consumer", events)
+
+        def declare(function: _Handler) -> _Handler:
+            with self._declaring("consumer", function, shared.get("name")):
+                common = self._common(function, events, concurrency, shared)
+                source = common["source"]
+                fifo = common["ordered"] or (source.kind == "sqs" and bool(source.keeps_order))
+                size, window = options.batching(batch_size, batch_window, fifo)
+                if max_instances is not None:
+                    options.whole(max_instances, "max_instances on Lambda", 2, 1000)
+                self._add(
+                    Consumer(
+                        **common,
+                        **_lambda_size(timeout, memory),
+                        max_instances=max_instances,
+                        batch_size=size,
+                        batch_window=window,
+                    )
+                )
+            return function
+
+        return declare
+
+    def worker(
+        self,
+        events: _EventTypes,
+        /,
+        *,
+        timeout: Duration = 15 * MINUTE,
+        concurrency: int = 10,
+        min_instances: int = 1,
+        max_instances: int | None = None,
+        cpu: int | None = None,
+        memory: int | None = None,
+        rate: float | None = None,
+        active_hours: ActiveHours | None = None,
+        image: object = None,
+        **shared: Unpack[HandlerOptions],
+    ) -> Callable[[_Handler], _Handler]:
+        """Declare a handler, `(event, tx)`, that runs in a long-lived process on ECS."""
+        _require_parentheses("worker", events)
+
+        def declare(function: _Handler) -> _Handler:
+            with self._declaring("worker", function, shared.get("name")):
+                if not isinstance(active_hours, ActiveHours | None):
+                    raise ValueError(
+                        f"active_hours takes ActiveHours('09:00', '17:00', tz=...), not {active_hours!r}"
+                    )
+                least = options.whole(min_instances, "min_instances", 0, 5000)
+                most = max(least, 10) if max_instances is None else max_instances
+                units, mebibytes = options.task_size(cpu, memory)
+                self._add(
+                    Worker(
+                        **self._common(function, events, concurrency, shared),
+                        timeout=seconds(
+                            timeout, "timeout (SQS ends a receipt at 12 hours)", 1, MAX_WORKER_TIMEOUT
+                        ),
+                        min_instances=least,
+                        max_instances=options.whole(most, "max_instances", max(least, 1), 5000),
+                        cpu=units,
+                        memory=mebibytes,
+                        rate=options.rate(rate),
+                        active_hours=active_hours,
+                        image=image,
+                    )
+                )
+            return function
+
+        return declare
+
+    @staticmethod
+    def _declaring(kind: str, function: object, name: str | None) -> Any:
+        return options.blaming(f"{kind} {name or getattr(function, '__name__', function)!r}")
+
+    def _identity(
+        self, function: Callable[..., Any], name: str | None, uses: Iterable[Table]
+    ) -> dict[str, Any]:
+        return {
+            "service": self.name,
+            "name": options.name(getattr(function, "__name__", "") if name is None else name),
+            "module": function.__module__,
+            "uses": options.tables(uses, self._declaration),
+        }
+
+    def _common(
+        self, function: Callable[..., Any], events: _EventTypes, concurrency: int, given: HandlerOptions
+    ) -> dict[str, Any]:
+        if unknown := sorted(set(given) - set(HandlerOptions.__annotations__)):
+            raise ValueError(
+                f"it has no option {unknown[0]!r}: remove it, or check its spelling in docs/api.md"
+            )
+        source = given.get("source") or self
+        if isinstance(source, Service):
+            source = ServiceEvents(source.name)
+        if not isinstance(source, Source):
+            raise ValueError(
+                f"source must be a Service, ServiceEvents, SqsQueue, SnsTopic, S3Bucket or EventBridge, "
+                f"not {source!r}"
+            )
+        event_types = options.event_types(events, source)
+        options.signature(function, "event, tx")
+        options.event_annotation(function, event_types)
+        return self._identity(function, given.get("name"), given.get("uses", ())) | {
+            "call": function,
+            "event_types": event_types,
+            "where": checked_where(given.get("where"), event_types),
+            "source": source,
+            "ordered": options.ordered(given.get("ordered"), source),
+            "delivery": options.delivery(given.get("delivery", "transactional")),
+            "max_attempts": options.whole(given.get("max_attempts", 5), "max_attempts", 1, 100),
+            "backoff": options.backoff(given.get("backoff", 2)),
+            "concurrency": options.whole(concurrency, "concurrency", 1, 1000),
+            "max_hops": self._declaration.max_hops,
+        }
+
+    def _add(self, function: Function) -> None:
+        if other := self._declaration.functions.get(function.name):
+            raise ValueError(f"the name is taken by a {other.kind} in {other.module}: give one another name=")
+        self._declaration.functions[function.name] = function
+
+
+def declaration_of(service: Service) -> Declaration:
+    if not isinstance(service, Service):
+        raise DeclarationError(f"expected a postroom.Service, not {service!r}")
+    return service._declaration
+
+
+def _calling_module() -> str:
+    return str(sys._getframe(2).f_globals.get("__name__", "__main__"))
+
+
+def _lambda_size(timeout: Duration, memory: int) -> dict[str, Any]:
+    return {
+        "timeout": seconds(timeout, "timeout on Lambda (a worker allows more)", 1, MAX_LAMBDA_TIMEOUT),
+        "memory": options.whole(memory, "memory", 128, 10_240),
+    }
+
+
+def _require_parentheses(kind: str, events: object) -> None:
+    if callable(events) and not isinstance(events, type):
+        name = getattr(events, "__name__", events)
+        raise DeclarationError(f"{kind} {name!r}: say which event it handles, as in @app.{kind}(OrderPlaced)")

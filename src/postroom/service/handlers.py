@@ -1,0 +1,104 @@
+"""A service's declaration, checked and with every default filled in."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from postroom.core.errors import DeclarationError
+from postroom.core.event import Event, type_names
+from postroom.core.limits import MAX_LAMBDA_TIMEOUT
+from postroom.core.table import Table
+from postroom.service.active_hours import ActiveHours
+from postroom.service.schedule import Schedule
+from postroom.service.sources import Source
+from postroom.service.where import Where
+
+Delivery = Literal["transactional", "at_least_once", "at_most_once"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Function:
+    """An `@app.function`, and what every other kind of handler has too."""
+
+    kind: ClassVar[str] = "function"
+    service: str
+    name: str
+    call: Callable[..., Any]  # what the decorator returned
+    module: str
+    uses: frozenset[Table]
+    timeout: float
+    memory: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Handler(Function):
+    """What consumers and workers share."""
+
+    event_types: tuple[type[Event], ...]
+    where: Where
+    source: Source
+    ordered: bool
+    delivery: Delivery
+    max_attempts: int
+    backoff: tuple[float, float]  # the first wait and the longest
+    concurrency: int
+    max_instances: int | None
+    max_hops: int
+
+    @property
+    def type_names(self) -> list[str]:
+        return [name for event_type in self.event_types for name in type_names(event_type)]
+
+    @property
+    def has_inbox(self) -> bool:
+        return self.delivery != "at_least_once"
+
+    @property
+    def parks(self) -> bool:
+        """Whether a dead letter holds back its key's later messages."""
+        return self.ordered and self.delivery == "transactional"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Consumer(Handler):
+    kind = "consumer"
+    batch_size: int
+    batch_window: int
+
+    @property
+    def invocation_timeout(self) -> int:
+        """The Lambda's timeout: a message that starts in the first half still gets its whole `timeout`."""
+        return min(MAX_LAMBDA_TIMEOUT, math.ceil(2 * self.timeout) + 10)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Worker(Handler):
+    kind = "worker"
+    rate: float | None
+    active_hours: ActiveHours | None
+    min_instances: int
+    cpu: int
+    image: object  # None, a registry image's name or a CDK ContainerImage
+
+
+@dataclass(eq=False)
+class Declaration:
+    name: str
+    module: str  # where the Service was made
+    max_hops: int
+    tables: dict[str, Table] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)  # consumers and workers too
+    schedules: dict[str, Schedule] = field(default_factory=dict)
+
+    @property
+    def handlers(self) -> dict[str, Handler]:
+        return {name: each for name, each in self.functions.items() if isinstance(each, Handler)}
+
+    def find(self, name_or_function: str | Callable[..., Any]) -> Function:
+        for each in self.functions.values():
+            if name_or_function == each.name or name_or_function is each.call:
+                return each
+        wanted = getattr(name_or_function, "__name__", name_or_function)
+        known = ", ".join(self.functions) or "none"
+        raise DeclarationError(f"service {self.name!r} has no handler {wanted!r}; its handlers are: {known}")

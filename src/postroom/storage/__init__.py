@@ -1,0 +1,1 @@
+"""Transactions, the outbox and the inbox: the only code that knows DynamoDB."""
