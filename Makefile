@@ -40,3 +40,11 @@ test: lint ## Lint, then run every test
 pins: ## Rewrite requirements-dev.txt from pyproject.toml
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra all --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements-dev.txt
+
+.PHONY: synth deploy
+
+synth: setup ## Write the shop's CloudFormation template to cdk.out; needs no Docker and no credentials
+	$(OFFLINE) cdk synth --quiet
+
+deploy: setup ## Deploy the shop with your AWS credentials; pass options to the CDK CLI in ARGS
+	cdk deploy $(ARGS)

@@ -1,0 +1,142 @@
+"""The way from a handler's source to its queue, and on to its dead-letter queue."""
+
+import json
+from typing import Any
+
+from aws_cdk import CfnResource, Stack, Token
+from aws_cdk import aws_events as events
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_s3 as s3
+from aws_cdk import aws_s3_notifications as s3_notifications
+from aws_cdk import aws_sns as sns
+from aws_cdk import aws_sqs as sqs
+from constructs import Construct
+
+from postroom.cdk.policy import acknowledge
+from postroom.cdk.queues import make_dead_letter_queue, make_queue, visibility_timeout
+from postroom.cdk.resources import Resources
+from postroom.cdk.sources import DeployedService, Sources
+from postroom.service.handlers import Consumer, Handler
+from postroom.service.sources import EventBridge, S3Bucket, ServiceEvents, SnsTopic, SqsQueue
+from postroom.service.where import filter_policy
+
+_S3_EVENTS = {"created": s3.EventType.OBJECT_CREATED, "removed": s3.EventType.OBJECT_REMOVED}
+
+
+class Channel:
+    queue: sqs.IQueue
+    dead_letters: sqs.IQueue
+    topic_arn = ""
+    publisher: DeployedService | None = None  # if the source is a postroom service
+    feed: CfnResource | None = None  # the subscription or rule that fills the queue
+
+    def __init__(self, scope: Construct, resources: Resources, handler: Handler, sources: Sources) -> None:
+        self._scope, self._resources, self.handler = scope, resources, handler
+        source = handler.source
+        if isinstance(source, SqsQueue):
+            self.queue = sources.queue(scope, handler, source)
+            self.dead_letters = make_dead_letter_queue(scope, resources, handler, self.queue.fifo)
+            self._check_visibility()
+            return
+        self.dead_letters = make_dead_letter_queue(scope, resources, handler, handler.ordered)
+        self.queue = make_queue(scope, resources, handler, self.dead_letters)
+        match source:
+            case ServiceEvents():
+                self.publisher = sources.service(source)
+                self._subscribe_to_service(self.publisher)
+            case SnsTopic():
+                # SNS's wrapper carries the message id that tells a duplicate.
+                self._subscribe(sources.topic_arn(handler, source), raw=False)
+            case EventBridge():
+                self._match(source, sources.bus(handler, source))
+            case S3Bucket():
+                self._watch(source, sources.bucket(handler, source))
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the handler's own service is its source."""
+        return self.handler.source == ServiceEvents(self.handler.service)
+
+    def _check_visibility(self) -> None:
+        resource = self.queue.node.default_child
+        if isinstance(self.handler, Consumer) and isinstance(resource, sqs.CfnQueue):
+            visibility = 30 if resource.visibility_timeout is None else resource.visibility_timeout
+            if not Token.is_unresolved(visibility) and visibility < self.handler.invocation_timeout:
+                raise ValueError(
+                    f"Lambda refuses {self.queue.node.path}, whose visibility timeout of {visibility} s is "
+                    f"below the function's timeout: set it to {visibility_timeout(self.handler)} s"
+                )
+
+    def _subscribe_to_service(self, service: DeployedService) -> None:
+        subscription = self._subscribe(service.topic_arn, raw=True)
+        subscription.filter_policy_scope, policy = filter_policy(self.handler.type_names, self.handler.where)
+        _set_json(subscription, "FilterPolicy", policy)
+
+    def _subscribe(self, topic_arn: str, *, raw: bool) -> sns.CfnSubscription:
+        subscription = sns.CfnSubscription(
+            self._scope,
+            "FifoSubscription" if self.handler.ordered else "Subscription",
+            topic_arn=topic_arn,
+            region=self._other_region(topic_arn),
+            protocol="sqs",
+            endpoint=self.queue.queue_arn,
+            raw_message_delivery=raw,
+            redrive_policy={"deadLetterTargetArn": self.dead_letters.queue_arn},
+        )
+        # SNS doesn't retry a delivery that a policy refused.
+        for policy in self._admit("sns", topic_arn):
+            subscription.node.add_dependency(policy)
+        self.topic_arn, self.feed = topic_arn, subscription
+        return subscription
+
+    def _other_region(self, arn: str) -> str | None:
+        region = None if Token.is_unresolved(arn) else arn.split(":")[3]
+        return None if region == Stack.of(self._scope).region else region
+
+    def _match(self, source: EventBridge, bus: str | None) -> None:
+        target = events.CfnRule.TargetProperty(
+            id="queue",
+            arn=self.queue.queue_arn,
+            dead_letter_config=events.CfnRule.DeadLetterConfigProperty(arn=self.dead_letters.queue_arn),
+        )
+        self.feed = rule = events.CfnRule(
+            self._scope, "Rule", event_bus_name=bus, state="ENABLED", targets=[target]
+        )
+        _set_json(rule, "EventPattern", source.pattern)
+        self._admit("events", rule.attr_arn)
+
+    def _watch(self, source: S3Bucket, bucket: s3.IBucket) -> None:
+        narrowed = s3.NotificationKeyFilter(prefix=source.prefix or None, suffix=source.suffix or None)
+        filters = [narrowed] if source.prefix or source.suffix else []
+        for event in dict.fromkeys(source.events):
+            bucket.add_event_notification(
+                _S3_EVENTS[event], s3_notifications.SqsDestination(self.queue), *filters
+            )
+        for child in Stack.of(bucket).node.children:
+            if child.node.id.startswith("BucketNotificationsHandler"):
+                acknowledge(
+                    child,
+                    "IAM4[Policy::arn:<AWS::Partition>:iam::aws:policy/service-role/"
+                    "AWSLambdaBasicExecutionRole]",
+                    "CDK's own function for setting a bucket's notifications.",
+                )
+
+    def _admit(self, aws_service: str, source_arn: str) -> list[Any]:
+        """Let one topic or rule send to both queues. Returns the policies that say so."""
+        self._resources.admit(aws_service)
+        return [
+            queue.add_to_resource_policy(
+                iam.PolicyStatement(
+                    principals=[iam.ServicePrincipal(f"{aws_service}.amazonaws.com")],
+                    actions=["sqs:SendMessage"],
+                    resources=[queue.queue_arn],
+                    conditions={"ArnEquals": {"aws:SourceArn": source_arn}},
+                )
+            ).policy_dependable
+            for queue in (self.queue, self.dead_letters)
+        ]
+
+
+def _set_json(resource: CfnResource, name: str, document: object) -> None:
+    # As text, because CDK drops a null from a list and CloudFormation refuses one.
+    resource.add_property_override(name, json.dumps(document, separators=(",", ":"), default=dict))

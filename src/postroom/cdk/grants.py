@@ -1,0 +1,98 @@
+"""What each kind of process may do: the calls that its code makes, and no others."""
+
+from collections.abc import Iterable, Sequence
+
+from aws_cdk import Aws
+from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_sqs as sqs
+
+from postroom.cdk.channel import Channel
+from postroom.cdk.policy import allow, allow_under
+from postroom.cdk.resources import Resources
+from postroom.core.table import Table
+from postroom.service.handlers import Handler, Worker
+from postroom.storage.schema import BODY_PREFIX, PAYLOAD_PREFIX, PENDING_INDEX
+
+_ON_USED_TABLES = ["GetItem", "Query", "PutItem", "UpdateItem", "DeleteItem", "ConditionCheckItem"]
+_RECEIVE = ["ReceiveMessage", "DeleteMessage", "ChangeMessageVisibility", "GetQueueAttributes"]
+
+
+def grant_transactions(grantee: iam.IGrantable, resources: Resources, uses: Iterable[Table]) -> None:
+    _on_table(grantee, resources.outbox, ["BatchGetItem", "PutItem"])
+    _on_objects(grantee, resources.wiring.bucket, resources.data_key, ["PutObject"], PAYLOAD_PREFIX)
+    for declared in sorted(uses, key=lambda table: table.name):
+        _on_table(grantee, resources.tables[declared.name], _ON_USED_TABLES, declared.indexes)
+
+
+def grant_handling(role: iam.IRole, resources: Resources, channel: Channel) -> None:
+    handler = channel.handler
+    grant_transactions(role, resources, handler.uses)
+    own_items = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": [f"{handler.name}#*"]}}
+    allow(role, "dynamodb", _inbox_actions(handler), [resources.inbox.table_arn], own_items)
+    if handler.has_inbox:
+        _on_objects(
+            role, resources.wiring.bucket, resources.data_key, ["GetObject", "PutObject"], BODY_PREFIX
+        )
+    if publisher := channel.publisher:
+        _on_objects(role, publisher.bucket_name, publisher.encryption_key, ["GetObject"], PAYLOAD_PREFIX)
+    allow(role, "sqs", _RECEIVE, [channel.queue.queue_arn])
+    _on_key(role, channel.queue.encryption_master_key, encrypts=False)
+    _send_to(role, [channel.dead_letters])
+
+
+def _inbox_actions(handler: Handler) -> list[str]:
+    actions = ["GetItem"]  # the pause flag
+    if handler.has_inbox:
+        actions.append("PutItem")
+        if handler.parks or isinstance(handler, Worker):
+            actions.append("UpdateItem")
+    if handler.parks:
+        actions += ["ConditionCheckItem", "DeleteItem"]
+    return actions
+
+
+def grant_relaying(role: iam.IRole, resources: Resources, channels: Iterable[Channel]) -> None:
+    _on_table(role, resources.outbox, ["BatchGetItem", "Query", "BatchWriteItem", "UpdateItem"])
+    allow(role, "sns", ["Publish"], [resources.topic.topic_arn])
+    _on_key(role, resources.key, encrypts=True)
+    # The wake-up for a parked key goes straight to its handler's queue.
+    _send_to(role, [channel.queue for channel in channels if channel.handler.parks])
+
+
+def grant_polling(role: iam.IRole, resources: Resources, *, schedules: bool) -> None:
+    _on_table(role, resources.outbox, ["GetItem", "PutItem"] if schedules else [], [PENDING_INDEX])
+    if schedules:
+        _on_objects(role, resources.wiring.bucket, resources.data_key, ["PutObject"], PAYLOAD_PREFIX)
+
+
+def _on_table(
+    grantee: iam.IGrantable, table: dynamodb.ITable, actions: Sequence[str], indexes: Iterable[str] = ()
+) -> None:
+    if actions:
+        allow(grantee, "dynamodb", actions, [table.table_arn])
+    if index_arns := [f"{table.table_arn}/index/{name}" for name in indexes]:
+        allow(grantee, "dynamodb", ["Query"], index_arns)
+    # DynamoDB decrypts the table's own data key, for writes too.
+    _on_key(grantee, table.encryption_key, encrypts=False)
+
+
+def _on_objects(
+    grantee: iam.IGrantable, bucket: str, key: kms.IKey | None, actions: Sequence[str], prefix: str
+) -> None:
+    arn = f"arn:{Aws.PARTITION}:s3:::{bucket}/{prefix}"
+    allow_under(grantee, "s3", actions, arn, "Large messages are stored under generated names.")
+    _on_key(grantee, key, encrypts="PutObject" in actions)
+
+
+def _send_to(grantee: iam.IGrantable, queues: Sequence[sqs.IQueue]) -> None:
+    if queues:
+        allow(grantee, "sqs", ["SendMessage"], [queue.queue_arn for queue in queues])
+    for queue in queues:
+        _on_key(grantee, queue.encryption_master_key, encrypts=True)
+
+
+def _on_key(grantee: iam.IGrantable, key: kms.IKey | None, *, encrypts: bool) -> None:
+    if key is not None:
+        allow(grantee, "kms", ["Decrypt", "GenerateDataKey"] if encrypts else ["Decrypt"], [key.key_arn])

@@ -1,0 +1,187 @@
+"""`Messaging`: the construct that turns a service's declaration into AWS resources."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from aws_cdk import RemovalPolicy
+from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_ec2 as ec2
+from aws_cdk import aws_ecs as ecs
+from aws_cdk import aws_events as events
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_s3 as s3
+from aws_cdk import aws_sns as sns
+from aws_cdk import aws_sqs as sqs
+from aws_cdk.aws_logs import RetentionDays
+from constructs import Construct, IConstruct
+
+from postroom.cdk.channel import Channel
+from postroom.cdk.code import ServiceCode
+from postroom.cdk.grants import grant_transactions
+from postroom.cdk.hosts import Host, make_host
+from postroom.cdk.outputs import add_outputs
+from postroom.cdk.relays import make_publisher, make_relay
+from postroom.cdk.resources import Resources
+from postroom.cdk.settings import Architecture, Relay, Settings, require_known, retention
+from postroom.cdk.sizes import Size, resized
+from postroom.cdk.sources import DeployedService, Sources
+from postroom.cdk.workers import Network
+from postroom.core.durations import Duration
+from postroom.core.table import Table
+from postroom.core.telemetry import PUBLISHER, RELAY
+from postroom.core.wiring import Wiring
+from postroom.service import options
+from postroom.service.app import Service, declaration_of
+from postroom.service.handlers import Function, Handler, Worker
+
+BoundSource = sqs.IQueue | sns.ITopic | s3.IBucket | events.IEventBus | DeployedService
+
+
+class Messaging(Construct):
+    """Everything that `service` declares, for one stage. docs/deploy.md describes each option."""
+
+    def __init__(
+        self,
+        scope: Construct,
+        id: str,
+        *,
+        service: Service,
+        relay: Relay = "stream",
+        outbox_retention: Duration = Wiring.outbox_retention,
+        inbox_retention: Duration = Wiring.inbox_retention,
+        index_shards: int = Wiring.index_shards,
+        stream_parallelism: int = 1,
+        high_throughput: bool = False,
+        tables: Mapping[str, dynamodb.ITable] | None = None,
+        sources: "Mapping[str, BoundSource | Messaging] | None" = None,
+        sizes: Mapping[str, Size] | None = None,
+        function_options: Mapping[str, Mapping[str, Any]] | None = None,
+        vpc: ec2.IVpc | None = None,
+        cluster: ecs.ICluster | None = None,
+        subnets: ec2.SubnetSelection | None = None,
+        encryption_key: kms.IKey | None = None,
+        alarm_topic: sns.ITopic | None = None,
+        architecture: Architecture = "arm64",
+        python_version: str | None = None,
+        log_retention: RetentionDays = RetentionDays.THREE_MONTHS,
+        removal_policy: RemovalPolicy = RemovalPolicy.RETAIN,
+    ) -> None:
+        super().__init__(scope, id)
+        self._declaration = declaration = declaration_of(service)
+        with options.blaming(f"service {service.name!r}"):
+            settings = Settings(
+                relay=relay,
+                outbox_retention=retention(outbox_retention, "outbox_retention"),
+                inbox_retention=retention(inbox_retention, "inbox_retention"),
+                index_shards=index_shards,
+                stream_parallelism=stream_parallelism,
+                high_throughput=high_throughput,
+                architecture=architecture,
+                python_version=python_version,
+                log_retention=log_retention,
+                removal_policy=removal_policy,
+            )
+            declared = self._sized(sizes or {})
+            network = Network(self, vpc, cluster, subnets)
+            self._resources = resources = Resources(self, declaration, settings, tables or {}, encryption_key)
+            self._as_source = DeployedService(
+                topic_arn=resources.wiring.topic,
+                bucket_name=resources.wiring.bucket,
+                encryption_key=encryption_key,
+            )
+            self._make_channels(declared, sources or {})
+            self._make_hosts(ServiceCode(self, service, settings), declared, network, function_options or {})
+        self._order_deployment()
+        add_outputs(
+            self, resources, self._channels, {name: self._hosts[name] for name in declaration.functions}
+        )
+
+        self.outbox: dynamodb.ITable = resources.outbox
+        self.inbox: dynamodb.ITable = resources.inbox
+        self.tables: Mapping[str, dynamodb.ITable] = resources.tables
+        self.topic: sns.ITopic = resources.topic
+        self.bucket: s3.IBucket = resources.bucket
+        self.key: kms.IKey = resources.key
+        self.queues = {name: channel.queue for name, channel in self._channels.items()}
+        self.dead_letter_queues = {name: channel.dead_letters for name, channel in self._channels.items()}
+        self.roles = {name: host.role for name, host in self._hosts.items()}
+        computes = {name: host.compute for name, host in self._hosts.items()}
+        self.functions = {name: each for name, each in computes.items() if isinstance(each, lambda_.Function)}
+        self.workers = {name: each for name, each in computes.items() if isinstance(each, ecs.FargateService)}
+
+    def grant_publish(self, grantee: iam.IGrantable, *, uses: Iterable[Table] = ()) -> dict[str, str]:
+        """Let compute of your own call `app.transaction()`. Returns the environment to give it."""
+        with options.blaming("grant_publish"):
+            tables = options.tables(uses, self._declaration)
+        grant_transactions(grantee, self._resources, tables)
+        if isinstance(grantee, Construct):
+            self._after_subscriptions(grantee)
+        return self._resources.environment(tables)
+
+    def _sized(self, sizes: Mapping[str, Size]) -> dict[str, Function]:
+        functions = self._declaration.functions
+        require_known(sizes, functions, "sizes", "a function, consumer or worker")
+        return {
+            name: resized(each, sizes[name]) if name in sizes else each for name, each in functions.items()
+        }
+
+    def _make_channels(self, declared: Mapping[str, Function], given: Mapping[str, Any]) -> None:
+        bound = dict(given)
+        for name, other in given.items():
+            if isinstance(other, Messaging):
+                if other._declaration.name != name:
+                    raise ValueError(
+                        f"sources[{name!r}] deploys {other._declaration.name!r}: pass {name!r}'s"
+                    )
+                bound[name] = other._as_source
+        sources = Sources(self, self._declaration, self._as_source, bound)
+        self._channels: dict[str, Channel] = {}
+        for name, each in declared.items():
+            # Logical ids leave the "@" out. It keeps a handler's name apart from our own constructs'.
+            scope = Construct(self, f"@{name}")
+            if isinstance(each, Handler):
+                with options.blaming(f"{each.kind} {name!r}"):
+                    self._channels[name] = Channel(scope, self._resources, each, sources)
+
+    def _make_hosts(
+        self,
+        code: ServiceCode,
+        declared: Mapping[str, Function],
+        network: Network,
+        given: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        resources, channels = self._resources, list(self._channels.values())
+        relays = [RELAY, PUBLISHER] if resources.settings.relay == "stream" else [PUBLISHER]
+        lambdas = [name for name, each in declared.items() if not isinstance(each, Worker)]
+        require_known(given, [*lambdas, *relays], "function_options", "one of the service's Lambdas")
+        self._hosts: dict[str, Host] = {}
+        for name, each in declared.items():
+            scope: Any = self.node.find_child(f"@{name}")
+            with options.blaming(f"{each.kind} {name!r}"):
+                self._hosts[name] = make_host(
+                    scope, code, resources, network, each, self._channels.get(name), given.get(name, {})
+                )
+        if RELAY in relays:
+            self._hosts[RELAY] = Host(
+                *make_relay(Construct(self, "Relay"), code, resources, channels, given.get(RELAY, {}))
+            )
+        scope = Construct(self, "Publisher")
+        self._hosts[PUBLISHER] = Host(
+            *make_publisher(scope, code, resources, channels, given.get(PUBLISHER, {}), self._declaration)
+        )
+
+    def _order_deployment(self) -> None:
+        # Any handler may publish any event, so the service's own subscriptions come before all of its
+        # code; a handler that meets a new type early hands it back. For other sources, code goes first.
+        for host in self._hosts.values():
+            self._after_subscriptions(host.resource)
+        for name, channel in self._channels.items():
+            if channel.topic_arn and channel.feed and not channel.is_own:
+                channel.feed.node.add_dependency(self._hosts[name].resource)
+
+    def _after_subscriptions(self, publisher: IConstruct) -> None:
+        publisher.node.add_dependency(
+            *(channel.feed for channel in self._channels.values() if channel.is_own and channel.feed)
+        )

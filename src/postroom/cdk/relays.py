@@ -1,0 +1,107 @@
+"""The two Lambdas that empty the outbox: the stream relay and the polling publisher."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from aws_cdk import Duration
+from aws_cdk import aws_events as events
+from aws_cdk import aws_events_targets as targets
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from constructs import Construct
+
+from postroom.cdk.channel import Channel
+from postroom.cdk.code import ServiceCode
+from postroom.cdk.grants import grant_polling, grant_relaying
+from postroom.cdk.lambdas import make_function
+from postroom.cdk.policy import acknowledge, allow
+from postroom.cdk.resources import Resources
+from postroom.core import wiring
+from postroom.service.handlers import Declaration
+from postroom.storage.schema import NEW_ROW_FILTER
+
+_TIMEOUT = 60
+_MEMORY = 1024
+_STREAM_BATCH = 100
+# The publisher repairs whatever the relay gives up on, so a shard is never held for long.
+_STREAM_RETRIES = 2
+_STREAM_RECORD_AGE = Duration.minutes(10)
+
+
+def make_relay(
+    scope: Construct,
+    code: ServiceCode,
+    resources: Resources,
+    channels: Sequence[Channel],
+    options: Mapping[str, Any],
+) -> tuple[lambda_.Function, iam.Role]:
+    function, role = _make(scope, code, resources, channels, options, "on_stream", {})
+    stream = str(resources.outbox.table_stream_arn)
+    allow(role, "dynamodb", ["DescribeStream", "GetRecords", "GetShardIterator"], [stream])
+    allow(role, "dynamodb", ["ListStreams"], ["*"])
+    acknowledge(role, "IAM5[Resource::*]", "Lambda's poller calls ListStreams, which takes no resource.")
+    lambda_.EventSourceMapping(
+        scope,
+        "Mapping",
+        target=function,
+        event_source_arn=stream,
+        starting_position=lambda_.StartingPosition.TRIM_HORIZON,
+        filters=[{"pattern": json.dumps(NEW_ROW_FILTER, separators=(",", ":"))}],
+        batch_size=_STREAM_BATCH,
+        parallelization_factor=resources.settings.stream_parallelism,
+        retry_attempts=_STREAM_RETRIES,
+        max_record_age=_STREAM_RECORD_AGE,
+        report_batch_item_failures=True,
+    )
+    return function, role
+
+
+def make_publisher(
+    scope: Construct,
+    code: ServiceCode,
+    resources: Resources,
+    channels: Sequence[Channel],
+    options: Mapping[str, Any],
+    declaration: Declaration,
+) -> tuple[lambda_.Function, iam.Role]:
+    modules = sorted({schedule.module for schedule in declaration.schedules.values()})
+    if "__main__" in modules:
+        raise ValueError("deployed code can't see a schedule in the script being run: move it beside the app")
+    environment = {wiring.APP: code.reference, wiring.MODULES: ",".join(modules)} if modules else {}
+    function, role = _make(scope, code, resources, channels, options, "on_schedule", environment)
+    grant_polling(role, resources, schedules=bool(modules))
+    # The next minute's run is the retry.
+    function.configure_async_invoke(retry_attempts=0, max_event_age=Duration.minutes(1))
+    events.Rule(
+        scope,
+        "EveryMinute",
+        schedule=events.Schedule.rate(Duration.minutes(1)),
+        targets=[targets.LambdaFunction(function)],
+    )
+    return function, role
+
+
+def _make(
+    scope: Construct,
+    code: ServiceCode,
+    resources: Resources,
+    channels: Sequence[Channel],
+    options: Mapping[str, Any],
+    trigger: str,
+    environment: Mapping[str, str],
+) -> tuple[lambda_.Function, iam.Role]:
+    service = resources.wiring.service
+    function, role = make_function(
+        scope,
+        code,
+        resources.settings,
+        entry=f"postroom.relay.entry.{trigger}",
+        description=f"postroom {scope.node.id.lower()} of service {service}",
+        timeout=_TIMEOUT,
+        memory=_MEMORY,
+        environment={**resources.environment(topic=True), wiring.SERVICE: service, **environment},
+        options=options,
+    )
+    grant_relaying(role, resources, channels)
+    return function, role

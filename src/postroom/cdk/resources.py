@@ -1,0 +1,147 @@
+"""What all of a service's processes share: its tables, topic, payload bucket and key."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from aws_cdk import Duration, RemovalPolicy, Stack
+from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_s3 as s3
+from aws_cdk import aws_sns as sns
+from constructs import Construct
+
+from postroom.cdk.policy import acknowledge
+from postroom.cdk.settings import Settings, require_known
+from postroom.cdk.tables import checked_table, make_table
+from postroom.core.table import Table
+from postroom.core.wiring import Wiring
+from postroom.service.handlers import Declaration
+from postroom.storage import schema
+
+
+class Resources:
+    def __init__(
+        self,
+        scope: Construct,
+        declaration: Declaration,
+        settings: Settings,
+        existing_tables: Mapping[str, dynamodb.ITable],
+        encryption_key: kms.IKey | None,
+    ) -> None:
+        require_known(existing_tables, declaration.tables, "tables", "a declared table")
+        self.settings = settings
+        self._scope = scope
+        self._admitted: set[str] = set()
+        # SNS can't use an AWS-managed key for a subscription's dead-letter queue, so there is always one
+        # of our own. Only a key that the user brings covers the tables, the bucket and the queues too.
+        self.data_key = encryption_key
+        self.key = encryption_key or kms.Key(
+            scope,
+            "Key",
+            description=f"postroom service {declaration.name}: its topic and dead-letter queues",
+            enable_key_rotation=True,
+            removal_policy=settings.removal_policy,
+        )
+        self.outbox = make_table(
+            scope,
+            "Outbox",
+            schema.OUTBOX_KEYS,
+            {schema.PENDING_INDEX: schema.PENDING_KEYS},
+            projection=dynamodb.ProjectionType.KEYS_ONLY,
+            ttl=schema.TTL_ATTRIBUTE,
+            stream=dynamodb.StreamViewType.KEYS_ONLY if settings.relay == "stream" else None,
+            key=encryption_key,
+            removal_policy=settings.removal_policy,
+        )
+        self.inbox = make_table(
+            scope,
+            "Inbox",
+            schema.INBOX_KEYS,
+            {schema.ATTENTION_INDEX: schema.ATTENTION_KEYS},
+            projection=dynamodb.ProjectionType.KEYS_ONLY,
+            ttl=schema.TTL_ATTRIBUTE,
+            key=encryption_key,
+            removal_policy=settings.removal_policy,
+        )
+        self.tables = {
+            name: checked_table(table, existing_tables[name])
+            if name in existing_tables
+            else self._table(table)
+            for name, table in declaration.tables.items()
+        }
+        self.topic = sns.Topic(
+            scope,
+            "Topic",
+            fifo=True,
+            fifo_throughput_scope=sns.FifoThroughputScope.MESSAGE_GROUP if settings.high_throughput else None,
+            master_key=self.key,
+            enforce_ssl=True,
+        )
+        self.bucket = self._bucket()
+        self.wiring = Wiring(
+            service=declaration.name,
+            stack=Stack.of(scope).stack_name,
+            outbox=self.outbox.table_name,
+            inbox=self.inbox.table_name,
+            topic=self.topic.topic_arn,
+            bucket=self.bucket.bucket_name,
+            tables={name: table.table_name for name, table in self.tables.items()},
+            index_shards=settings.index_shards,
+            outbox_retention=settings.outbox_retention,
+            inbox_retention=settings.inbox_retention,
+        )
+
+    def environment(
+        self, uses: Iterable[Table] = (), *, inbox: bool = False, topic: bool = False
+    ) -> dict[str, str]:
+        """The wiring of one process, with only what it needs."""
+        whole = self.wiring
+        return replace(
+            whole,
+            tables={name: whole.tables[name] for name in sorted(table.name for table in uses)},
+            inbox=whole.inbox if inbox else "",
+            topic=whole.topic if topic else "",
+        ).environment()
+
+    def admit(self, aws_service: str) -> None:
+        """Let an AWS service encrypt what it sends. Each queue's own policy says who may send to it."""
+        if aws_service not in self._admitted:
+            self._admitted.add(aws_service)
+            self.key.add_to_resource_policy(
+                iam.PolicyStatement(
+                    principals=[iam.ServicePrincipal(f"{aws_service}.amazonaws.com")],
+                    actions=["kms:Decrypt", "kms:GenerateDataKey*"],
+                    resources=["*"],
+                )
+            )
+
+    def _table(self, table: Table) -> dynamodb.ITable:
+        return make_table(
+            self._scope,
+            f"Table-{table.name}",
+            table.keys,
+            table.indexes,
+            key=self.data_key,
+            removal_policy=self.settings.removal_policy,
+        )
+
+    def _bucket(self) -> s3.Bucket:
+        # Nothing expires: a dead letter or a delayed event can refer to an object for any length of time.
+        cheaper = s3.Transition(
+            storage_class=s3.StorageClass.INTELLIGENT_TIERING, transition_after=Duration.days(30)
+        )
+        bucket = s3.Bucket(
+            self._scope,
+            "Payloads",
+            encryption=s3.BucketEncryption.KMS if self.data_key else s3.BucketEncryption.S3_MANAGED,
+            encryption_key=self.data_key,
+            bucket_key_enabled=True if self.data_key else None,
+            block_public_access=s3.BlockPublicAccess.BLOCK_ALL,
+            enforce_ssl=True,
+            lifecycle_rules=[s3.LifecycleRule(transitions=[cheaper])],
+            removal_policy=self.settings.removal_policy,
+            auto_delete_objects=self.settings.removal_policy is RemovalPolicy.DESTROY,
+        )
+        acknowledge(bucket, "S1", "Access logs need a second bucket, which is the account owner's to choose.")
+        return bucket

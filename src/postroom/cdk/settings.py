@@ -1,0 +1,64 @@
+"""The plain-valued options of `Messaging`, checked."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from aws_cdk import RemovalPolicy
+from aws_cdk.aws_logs import RetentionDays
+
+from postroom.core.durations import Duration, seconds
+from postroom.core.limits import DAY, MAX_DELAY, QUEUE_RETENTION
+from postroom.core.wiring import MAX_INDEX_SHARDS
+from postroom.service.options import whole
+
+Relay = Literal["stream", "polling"]
+Architecture = Literal["arm64", "x86_64"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    relay: Relay
+    outbox_retention: int
+    inbox_retention: int
+    index_shards: int
+    stream_parallelism: int
+    high_throughput: bool
+    architecture: Architecture
+    python_version: str | None
+    log_retention: RetentionDays
+    removal_policy: RemovalPolicy
+
+    def __post_init__(self) -> None:
+        _one_of(self.relay, "relay", "stream", "polling")
+        _one_of(self.architecture, "architecture", "arm64", "x86_64")
+        _one_of(self.high_throughput, "high_throughput", True, False)
+        _one_of(self.removal_policy, "removal_policy", RemovalPolicy.RETAIN, RemovalPolicy.DESTROY)
+        whole(self.index_shards, "index_shards", 1, MAX_INDEX_SHARDS)
+        whole(self.stream_parallelism, "stream_parallelism", 1, 10)
+        if self.relay == "polling" and self.stream_parallelism != 1:
+            raise ValueError("relay='polling' has no stream: remove stream_parallelism")
+        if self.inbox_retention <= (longest := max(self.outbox_retention, QUEUE_RETENTION)):
+            raise ValueError(
+                "inbox_retention must outlast outbox_retention and the queues' 14 days, or a late copy of "
+                f"a message could not be told from a new one: set it above {longest / DAY:g} days"
+            )
+
+
+def retention(value: Duration, what: str) -> int:
+    return math.ceil(seconds(value, f"{what} (a day to ten years)", DAY, MAX_DELAY))
+
+
+def require_known(given: Iterable[str], known: Iterable[str], option: str, what: str) -> None:
+    """A misspelt key would otherwise bind nothing, silently."""
+    names = list(known)
+    if unknown := [name for name in given if name not in names]:
+        raise ValueError(
+            f"{option} names {unknown[0]!r}, which is not {what}. It takes: {', '.join(names) or 'nothing'}"
+        )
+
+
+def _one_of(value: object, what: str, *allowed: object) -> None:
+    if value not in allowed:
+        raise ValueError(f"{what} must be {' or '.join(map(repr, allowed))}, not {value!r}")

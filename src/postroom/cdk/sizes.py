@@ -1,0 +1,43 @@
+"""`Size`: how big one stage makes a handler."""
+
+from dataclasses import asdict, dataclass, replace
+
+from postroom.service import options
+from postroom.service.handlers import Consumer, Function, Worker
+
+
+@dataclass(frozen=True, kw_only=True)
+class Size:
+    """Replaces the decorator's options of the same names. What is left out stays as declared."""
+
+    memory: int | None = None
+    cpu: int | None = None
+    min_instances: int | None = None
+    max_instances: int | None = None
+
+
+def resized(function: Function, size: Size) -> Function:
+    with options.blaming(f"sizes[{function.name!r}]"):
+        if not isinstance(size, Size):
+            raise ValueError(f"give a postroom.cdk.Size, such as Size(memory=1024), not {size!r}")
+        given = {name: value for name, value in asdict(size).items() if value is not None}
+        if absent := [name for name in given if not hasattr(function, name)]:
+            raise ValueError(f"a {function.kind} has no {absent[0]}: remove it")
+        if isinstance(function, Worker):
+            return _resized_worker(function, size)
+        changed = replace(function, **given)
+        options.whole(changed.memory, "memory", 128, 10_240)
+        if isinstance(changed, Consumer) and changed.max_instances is not None:
+            options.whole(changed.max_instances, "max_instances on Lambda", 2, 1000)
+        return changed
+
+
+def _resized_worker(worker: Worker, size: Size) -> Worker:
+    least = worker.min_instances if size.min_instances is None else size.min_instances
+    most = worker.max_instances if size.max_instances is None else size.max_instances
+    options.whole(least, "min_instances", 0, 5000)
+    options.whole(most or 0, "max_instances", max(least, 1), 5000)
+    # Fargate sells CPU and memory in pairs, so naming one lets the other follow.
+    declared = size.cpu is None and size.memory is None
+    cpu, memory = (worker.cpu, worker.memory) if declared else options.task_size(size.cpu, size.memory)
+    return replace(worker, min_instances=least, max_instances=most, cpu=cpu, memory=memory)

@@ -1,0 +1,125 @@
+"""Finding the AWS resource behind each handler's declared source, for one stage."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from aws_cdk import Stack, Token
+from aws_cdk import aws_events as events
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_s3 as s3
+from aws_cdk import aws_sns as sns
+from aws_cdk import aws_sqs as sqs
+from constructs import Construct
+
+from postroom.cdk.settings import require_known
+from postroom.service.handlers import Declaration, Handler
+from postroom.service.sources import EventBridge, S3Bucket, ServiceEvents, SnsTopic, SqsQueue
+
+
+@dataclass(frozen=True)
+class DeployedService:
+    """A postroom service deployed elsewhere. `encryption_key` is the one it was given, if any."""
+
+    _: KW_ONLY
+    topic_arn: str
+    bucket_name: str
+    encryption_key: kms.IKey | None = None
+
+    def __post_init__(self) -> None:
+        if not Token.is_unresolved(self.topic_arn) and not SnsTopic(self.topic_arn).keeps_order:
+            raise ValueError(f"a postroom service's topic_arn ends in .fifo, and {self.topic_arn!r} doesn't")
+
+
+class Sources:
+    """`Messaging(sources=)`, laid over the addresses in the declaration."""
+
+    def __init__(
+        self, scope: Construct, declaration: Declaration, own: DeployedService, bound: Mapping[str, Any]
+    ) -> None:
+        keys = {self._key(handler): None for handler in declaration.handlers.values()}
+        keys.pop(declaration.name, None)
+        require_known(bound, keys, "sources", "another service or a handler with a foreign source")
+        self._stack = Stack.of(scope)
+        self._name, self._own, self._bound = declaration.name, own, bound
+
+    @staticmethod
+    def _key(handler: Handler) -> str:
+        return handler.source.name if isinstance(handler.source, ServiceEvents) else handler.name
+
+    def service(self, source: ServiceEvents) -> DeployedService:
+        if source.name == self._name:
+            return self._own
+        bound = self._bound.get(source.name)
+        if not isinstance(bound, DeployedService):
+            raise ValueError(
+                f"it handles the events of service {source.name!r}: pass sources={{{source.name!r}: ...}} "
+                "with that service's Messaging, or a DeployedService(topic_arn=, bucket_name=)"
+            )
+        return bound
+
+    def queue(self, scope: Construct, handler: Handler, source: SqsQueue) -> sqs.IQueue:
+        queue: sqs.IQueue | None = self._bound_to(handler, source.url_or_arn, "queue")
+        if queue is None:
+            queue = sqs.Queue.from_queue_arn(scope, "Source", self._queue_arn(str(source.url_or_arn)))
+        _check_order(handler, queue.fifo, "queue")
+        return queue
+
+    def topic_arn(self, handler: Handler, source: SnsTopic) -> str:
+        topic: sns.ITopic | None = self._bound_to(handler, source.arn, "topic")
+        if topic is None:
+            return str(source.arn)
+        # CDK can't tell the kind of a topic that is imported by a token.
+        if isinstance(topic, sns.Topic) or not Token.is_unresolved(topic.topic_arn):
+            _check_order(handler, bool(topic.fifo), "topic")
+        return topic.topic_arn
+
+    def bucket(self, handler: Handler, source: S3Bucket) -> s3.IBucket:
+        bucket: s3.IBucket | None = self._bound_to(handler, source.name, "bucket")
+        if bucket is not None and Stack.of(bucket).node.addr == self._stack.node.addr:
+            return bucket
+        # Seen from our own stack, so that the two don't refer to each other; and only once, since two
+        # notification resources of one stack would overwrite each other.
+        name = str(source.name) if bucket is None else bucket.bucket_name
+        identity = bucket.node.path if bucket is not None and Token.is_unresolved(name) else name
+        id = f"PostroomBucket{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+        found: Any = self._stack.node.try_find_child(id)
+        return found or s3.Bucket.from_bucket_name(self._stack, id, name)
+
+    def bus(self, handler: Handler, source: EventBridge) -> str | None:
+        bus: events.IEventBus | None = self._bound_to(handler, source.bus or "default", "event_bus")
+        return source.bus if bus is None else bus.event_bus_name
+
+    def _bound_to(self, handler: Handler, declared: str | None, kind: str) -> Any:
+        bound, noun = self._bound.get(handler.name), kind.replace("_", " ")
+        if bound is None and declared is None:
+            raise ValueError(f"its source has no address: pass sources={{{handler.name!r}: a CDK {noun}}}")
+        if bound is not None and not (hasattr(bound, f"{kind}_arn") and hasattr(bound, "node")):
+            raise ValueError(f"sources[{handler.name!r}] must be a CDK {noun}, not {bound!r}")
+        return bound
+
+    def _queue_arn(self, address: str) -> str:
+        if address.startswith("arn:"):
+            return address
+        url = urlsplit(address)
+        *_, account, name = url.path.split("/")
+        match (url.hostname or "").split("."):
+            case ["sqs" | "sqs-fips", region, "amazonaws" | "api", *_] | [region, "queue", "amazonaws", *_]:
+                pass
+            case _:
+                region = self._stack.region
+        return self._stack.format_arn(service="sqs", region=region, account=account, resource=name)
+
+
+def _check_order(handler: Handler, fifo: bool, noun: str) -> None:
+    declared = handler.source.keeps_order
+    if fifo == (handler.ordered if declared is None else declared):
+        return
+    if fifo:
+        fix = "set ordered=True" if declared is None else f"declare a FIFO {noun}"
+        raise ValueError(f"it is unordered, and sources= binds it to a FIFO {noun}: {fix}, or bind another")
+    raise ValueError(
+        f"it is declared for a FIFO {noun}, and sources= binds a standard one: bind a FIFO {noun}"
+    )

@@ -1,0 +1,28 @@
+"""`ServiceStack`: a stack that holds one service and nothing else."""
+
+import inspect
+from typing import Any
+
+from aws_cdk import Stack
+from constructs import Construct
+
+from postroom.cdk.messaging import Messaging
+from postroom.core.errors import DeclarationError
+from postroom.service.app import Service
+
+
+class ServiceStack(Stack):
+    """Takes the options of `Messaging` and those of `Stack`, such as `env` and `stack_name`."""
+
+    def __init__(self, scope: Construct, id: str, *, service: Service, **options: Any) -> None:
+        own = {name: options.pop(name) for name in _options_of(Messaging) & set(options)}
+        if unknown := sorted(set(options) - _options_of(Stack)):
+            raise DeclarationError(
+                f"ServiceStack has no option {unknown[0]!r}: it takes those of Messaging and of aws_cdk.Stack"
+            )
+        super().__init__(scope, id, **options)
+        self.messaging = Messaging(self, "Messaging", service=service, **own)
+
+
+def _options_of(construct: type[Construct]) -> set[str]:
+    return set(inspect.signature(construct.__init__).parameters)
