@@ -1,0 +1,81 @@
+"""`bundle`: the user's code, postroom and their dependencies in one folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from packaging.requirements import Requirement
+
+from postroom.cdk.bundling import bytecode, checks, files, installed, sources
+from postroom.cdk.bundling.cache import cached
+from postroom.cdk.bundling.dependencies import resolve
+from postroom.cdk.bundling.errors import BundlingError
+from postroom.cdk.bundling.layer import dependency_layer
+from postroom.cdk.bundling.project import read_project
+from postroom.cdk.bundling.target import Target
+from postroom.service.app import Service, declaration_of
+from postroom.service.handlers import Function
+from postroom.service.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path  # in the cache, and shared: never write to it
+    hash: str
+    python_version: str
+    architecture: str
+
+
+def bundle(
+    service: Service, *, architecture: Literal["arm64", "x86_64"] = "arm64", python_version: str | None = None
+) -> Bundle:
+    """Build what `service` deploys, or find it in the cache. The default Python is the one running."""
+    target = Target.checked(architecture, python_version)
+    modules = _entry_modules(service)
+    home = sources.locations(modules[0].partition(".")[0])[0]
+    project = read_project(Path.cwd() if sources.is_installed(home) else home.parent)
+    requirements = [*project.requirements, *_installed_owners(modules)]
+    layer = files.files_in(dependency_layer(resolve(requirements, project.provided, target), target))
+    own = sources.project_files(modules, project)
+    code = own | sources.postroom_files()
+    # Byte code follows from the source and the target, and its bytes vary between patch releases.
+    inputs = {place: file for place, file in layer.items() if not place.endswith(".pyc")} | code
+    content_hash = files.digest(inputs, str(target))
+    checks.check_portable(own)
+    checks.check_imports(modules, own, inputs, project.provided)
+    checks.check_size(layer | code)
+
+    def build(folder: Path) -> None:
+        files.copy(code, folder)
+        if complaints := bytecode.compile_folder(folder, target):
+            raise BundlingError(
+                f"this doesn't compile on Python {target.python_version}:\n{complaints}\n"
+                "Mend it, or list it in `exclude` under [tool.postroom.bundle]"
+            )
+        files.open_to_all(folder, code)
+        made = files.files_in(folder)
+        files.link({place: file for place, file in layer.items() if place not in made}, folder)
+        checks.check_size(layer | made)
+
+    return Bundle(cached("bundles", content_hash, build), content_hash, target.python_version, architecture)
+
+
+def _entry_modules(service: Service) -> list[str]:
+    """The modules that deployed code imports by name, the service's own first."""
+    declaration = declaration_of(service)
+    declared: list[Function | Schedule] = [*declaration.functions.values(), *declaration.schedules.values()]
+    modules = list(dict.fromkeys([declaration.module, *(each.module for each in declared)]))
+    for module in modules:
+        if module == "__main__" or not sources.locations(module.partition(".")[0]):
+            raise BundlingError(
+                f"service {service.name!r} is declared partly in {module}, which deployed code can't import: "
+                "declare it and its handlers in a package of the project"
+            )
+    return modules
+
+
+def _installed_owners(modules: list[str]) -> list[Requirement]:
+    """Handlers can come from an installed package, as when the project was installed without -e."""
+    tops = {module.partition(".")[0] for module in modules}
+    packaged = sorted(top for top in tops if any(map(sources.is_installed, sources.locations(top))))
+    return [Requirement(owner) for owner in map(installed.owner_of, packaged) if owner]

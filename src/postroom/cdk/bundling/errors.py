@@ -1,0 +1,7 @@
+"""The one exception of bundling."""
+
+from postroom.core.errors import PostroomError
+
+
+class BundlingError(PostroomError):
+    """The service can't be packed as it is, or would not start once deployed."""
