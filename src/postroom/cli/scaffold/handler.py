@@ -1,0 +1,90 @@
+"""`postroom add`: a handler and its test. The project is read as text, so it need not be importable."""
+
+import keyword
+import re
+from pathlib import Path
+
+from postroom.cli.scaffold.writing import TEMPLATES, ScaffoldError, pascal_case, render, write_new
+from postroom.service.loading import project_settings
+
+_OPTIONS = {"consumer": "", "worker": ", concurrency=10"}
+_HOSTS = {"consumer": "Lambda", "worker": "ECS"}
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
+_DISCOVER = re.compile(r"""^[^#\n]*\.discover\(\s*(?:__name__|__package__|["']([\w.]+)["'])""", re.MULTILINE)
+
+
+def add_handler(kind: str, name: str, start: Path, *, dry_run: bool = False) -> list[Path]:
+    """Write a handler and its test into the project at or above `start`, and return the two files."""
+    if kind not in _HOSTS:
+        raise ScaffoldError(f"the kind of handler is 'consumer' or 'worker', not {kind!r}")
+    root, settings = project_settings(start)
+    if not isinstance(reference := settings.get("app"), str):
+        raise ScaffoldError(
+            f"{start} is not in a postroom project: run `postroom new NAME`, or set "
+            'app = "module:attribute" under [tool.postroom] in pyproject.toml'
+        )
+    module, _, attribute = reference.partition(":")
+    attribute = attribute or "app"
+    name = _checked_name(name, attribute)
+    base = _import_root(root, module)
+    texts = {
+        file.relative_to(base).with_suffix("").parts: file.read_text(encoding="utf-8-sig", errors="replace")
+        for file in sorted((base / module.partition(".")[0]).rglob("*.py"))
+    }
+    if taken := _module_matching(rf"^def {name}\(", texts):
+        raise ScaffoldError(f"{taken} already has a function {name!r}: choose another name")
+    package = _discovered_package(texts, attribute)
+    values = {
+        "name": name,
+        "kind": kind,
+        "host": _HOSTS[kind],
+        "options": _OPTIONS[kind],
+        "Name": pascal_case(name),
+        "package": package,
+        "app": attribute,
+        "app_module": _module_matching(rf"^{re.escape(attribute)}\b.*=\s*[\w.]*Service\(", texts) or module,
+    }
+    files = {
+        base.joinpath(*package.split("."), f"{name}.py"): TEMPLATES / "handler/handler.py.tmpl",
+        root / "tests" / f"test_{name}.py": TEMPLATES / "handler/test.py.tmpl",
+    }
+    return write_new({path: render(template, **values) for path, template in files.items()}, dry_run=dry_run)
+
+
+def _checked_name(given: str, attribute: str) -> str:
+    name = given.replace("-", "_")
+    if not _NAME.fullmatch(name) or keyword.iskeyword(name):
+        raise ScaffoldError(
+            f"{given!r} is not a usable handler name: give a lower-case Python name of up to 64 characters, "
+            "such as 'send_receipt'"
+        )
+    # Discovery passes over tests, and the others would shadow a name that the new files use.
+    if name.startswith("test_") or name in ("tests", "conftest", "box", "tx", attribute):
+        raise ScaffoldError(f"{name!r} has another meaning in a project: choose another name")
+    return name
+
+
+def _import_root(root: Path, module: str) -> Path:
+    top = module.partition(".")[0]
+    for base in (root, root / "src"):
+        if top and (base / top).is_dir():
+            return base
+    raise ScaffoldError(
+        f"[tool.postroom] app names {module!r}, which is not in a package folder of {root}: "
+        "correct it, or move the service into a package"
+    )
+
+
+def _module_matching(pattern: str, texts: dict[tuple[str, ...], str]) -> str | None:
+    matching = (parts for parts, text in texts.items() if re.search(pattern, text, re.MULTILINE))
+    return next((".".join(parts).removesuffix(".__init__") for parts in matching), None)
+
+
+def _discovered_package(texts: dict[tuple[str, ...], str], attribute: str) -> str:
+    for parts, text in texts.items():
+        if call := _DISCOVER.search(text):
+            return call[1] or ".".join(parts[:-1])
+    raise ScaffoldError(
+        f"nothing would import a new handler: call {attribute}.discover(__name__) at the end of the "
+        "__init__.py of the package that holds the handlers"
+    )

@@ -1,0 +1,65 @@
+"""`postroom new`: a working project."""
+
+import json
+import re
+from importlib import metadata
+from pathlib import Path
+
+from postroom.cli.scaffold.writing import TEMPLATES, ScaffoldError, pascal_case, render, write_new
+from postroom.service import options
+
+# What a service, a Python project and a stack can all be called.
+_NAME = re.compile(r"[A-Za-z]([A-Za-z0-9_-]{0,62}[A-Za-z0-9])?")
+
+
+def new_project(name: str, parent: Path, *, dry_run: bool = False) -> list[Path]:
+    """Write a project into `parent / name`, and return its files."""
+    _check_name(name)
+    root = parent / name
+    # Hidden entries may stay, so that the folder can hold a repository or a virtual environment already.
+    if root.exists() and not (root.is_dir() and all(each.name.startswith(".") for each in root.iterdir())):
+        raise ScaffoldError(f"{root} already exists and is not an empty folder: choose another name")
+    values = {
+        "name": name,
+        "stack": pascal_case(name),
+        "requirement": json.dumps(f"postroom[all] @ {_installed_from()}", ensure_ascii=False),
+    }
+    folder = TEMPLATES / "project"
+    texts = {
+        root / _file_name(template.relative_to(folder)): render(template, **values)
+        for template in sorted(folder.rglob("*.tmpl"))
+    }
+    return write_new(texts, dry_run=dry_run)
+
+
+def _check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise ScaffoldError(
+            f"{name!r} is not a usable project name: give up to 64 ASCII letters, digits, '-' and '_', "
+            "starting with a letter and ending with a letter or digit, such as 'orders'"
+        )
+    with options.blaming(f"project {name!r}"):
+        options.name(name)
+    needed = {re.split(r"[^\w.-]", line)[0] for line in metadata.requires("postroom") or ()}
+    if name.lower().replace("_", "-") in {"postroom", *needed}:
+        raise ScaffoldError(f"{name!r} is the name of a package that the project needs: choose another")
+
+
+def _file_name(template: Path) -> Path:
+    return template.with_name(template.stem.replace("dot-", "."))
+
+
+def _installed_from() -> str:
+    """This copy's wheel, folder or commit. The bare name could fetch a stranger's package from an index."""
+    records = (each.read_text("direct_url.json") for each in metadata.distributions(name="postroom"))
+    record = next(filter(None, records), None)
+    if record is None:
+        raise ScaffoldError(
+            "this postroom was installed by name, so a new project can't be pointed at the same copy: "
+            "install it from the path of a wheel or a clone, or from a git URL"
+        )
+    origin = json.loads(record)
+    url: str = origin["url"]
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    return f"{url}#subdirectory={origin['subdirectory']}" if origin.get("subdirectory") else url
