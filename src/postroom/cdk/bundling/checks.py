@@ -23,9 +23,9 @@ def check_size(contents: Files) -> None:
     if sizes.total() > LAMBDA_LIMIT:
         largest = ", ".join(f"{name} ({size / _MIB:.0f} MiB)" for name, size in sizes.most_common(5))
         raise BundlingError(
-            f"the bundle is {sizes.total() / _MIB:.0f} MiB and Lambda allows {LAMBDA_LIMIT // _MIB}. The largest "
-            f"parts are {largest}. Drop a dependency, keep big files in S3, or use `exclude` or `provided` "
-            "under [tool.postroom.bundle]"
+            f"the bundle is {sizes.total() / _MIB:.0f} MiB and Lambda allows {LAMBDA_LIMIT // _MIB}. "
+            f"The largest parts are {largest}. Drop a dependency, keep big files in S3, or use `exclude` or "
+            "`provided` under [tool.postroom.bundle]"
         )
 
 

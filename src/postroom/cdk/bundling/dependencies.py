@@ -45,7 +45,7 @@ def resolve(requirements: Iterable[Requirement], provided: frozenset[str], targe
             if not marker or marker.evaluate({"extra": extra}) or name == "postroom":
                 raise BundlingError(
                     f"{wanted_by} requires {name}, which is not installed. A bundle ships the versions that "
-                    "are installed, so that what you tested is what runs: install the project, then synthesize"
+                    "are installed, so that what you tested is what runs: install the project first"
                 )
             requirement.marker = None
             result.target_only.add(str(requirement))

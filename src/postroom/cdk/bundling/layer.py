@@ -19,6 +19,7 @@ _UNWANTED = re.compile(
     r"\.lock|bin/.*|botocore/data/.*/examples-1\.json"
     r"|[^/]+\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url\.json|uv_\w+\.json)"
 )
+_USE_A_LAYER = "supply it in a layer and list it in `provided` under [tool.postroom.bundle]"
 _NATIVE = (".so", ".pyd", ".dylib", ".dll")
 
 
@@ -35,8 +36,8 @@ def dependency_layer(dependencies: Dependencies, target: Target) -> Path:
         elif installed.direct_url(distribution):
             # An index could hold a stranger's package under the same name.
             raise BundlingError(
-                f"{name} was installed from a path or URL and is not built for {target}: publish its wheels to "
-                "an index, or supply it in a layer and list it in `provided` under [tool.postroom.bundle]"
+                f"{name} was installed from a path or URL and is not built for {target}: "
+                f"publish its wheels to an index, or {_USE_A_LAYER}"
             )
         else:
             fetched.append(f"{name}=={distribution.version}")
@@ -82,10 +83,10 @@ def _install(requirements: Iterable[str], folder: Path, target: Target, *options
         stdin="\n".join(requirements),
     )
     if done.returncode:
-        newer = ", deploy on Python 3.12 or later (its Linux takes newer wheels)"
+        newer = "deploy on Python 3.12 or later (its Linux takes newer wheels), "
         raise BundlingError(
             f"can't get a wheel for {target}:\n{done.stderr.strip()}\n"
             "Nothing is built from source. Install a release that has such a wheel, choose the other "
-            f"architecture{newer if target.python_version == '3.11' else ''}, or supply the package in a layer "
-            "and list it in `provided` under [tool.postroom.bundle]. For a private index, set UV_DEFAULT_INDEX"
+            f"architecture, {newer if target.python_version == '3.11' else ''}or {_USE_A_LAYER}. "
+            "For a private index, set UV_DEFAULT_INDEX"
         )

@@ -30,8 +30,8 @@ def locations(module: str) -> list[Path]:
         return []
     if spec is None:
         return []
-    found = spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
-    return [path for each in found if each and (path := Path(os.path.abspath(each))).exists()]
+    found = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
+    return [path for each in found if (path := Path(os.path.abspath(each))).exists()]
 
 
 def is_installed(path: Path) -> bool:
@@ -74,7 +74,8 @@ def _included(entry: str, project: Project) -> tuple[str, Path]:
     path = Path(os.path.abspath(project.root / entry))
     if project.root not in path.parents or not path.exists():
         raise BundlingError(
-            f"[tool.postroom.bundle] include lists {entry!r}, which is not a file or folder inside {project.root}"
+            f"[tool.postroom.bundle] include lists {entry!r}, "
+            f"which is not a file or folder inside {project.root}"
         )
     place = path.relative_to(project.root).as_posix().removeprefix("src/")
     parts = place.split("/")

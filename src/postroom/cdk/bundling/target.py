@@ -80,8 +80,9 @@ class Target:
         found = run_uv("python", "find", "--no-project", "--system", "--no-python-downloads", request)
         if found.returncode:
             raise BundlingError(
-                f"byte code for Python {self.python_version} must be made by that version, and none was found: "
-                f"put python{self.python_version} on PATH, or leave python_version out to deploy on {_THIS_PYTHON}"
+                f"byte code for Python {self.python_version} must be made by that version, and none "
+                f"was found: put python{self.python_version} on PATH, or leave python_version out to "
+                f"deploy on {_THIS_PYTHON}"
             )
         return found.stdout.strip()
 
