@@ -1,49 +1,18 @@
 """Reliable messaging on AWS: a transactional outbox and inbox behind plain Python handlers."""
 
-from postroom.core.errors import (
-    CommitUnknown,
-    ConditionFailed,
-    Conflict,
-    DeclarationError,
-    Duplicate,
-    Misconfigured,
-    PostroomError,
-    Reject,
-    RetryLater,
-    TransactionRefused,
-    Unavailable,
-)
-from postroom.core.event import Event
-from postroom.core.message import Message
-from postroom.core.table import Index, Table
-from postroom.service.active_hours import ActiveHours
-from postroom.service.app import Service
-from postroom.service.sources import EventBridge, S3Bucket, S3Object, ServiceEvents, SnsTopic, SqsQueue
-from postroom.storage.transaction import Transaction
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "ActiveHours",
-    "CommitUnknown",
-    "ConditionFailed",
-    "Conflict",
-    "DeclarationError",
-    "Duplicate",
-    "Event",
-    "EventBridge",
-    "Index",
-    "Message",
-    "Misconfigured",
-    "PostroomError",
-    "Reject",
-    "RetryLater",
-    "S3Bucket",
-    "S3Object",
-    "Service",
-    "ServiceEvents",
-    "SnsTopic",
-    "SqsQueue",
-    "Table",
-    "Transaction",
-    "TransactionRefused",
-    "Unavailable",
-]
+if TYPE_CHECKING:
+    from postroom._api import *  # noqa: F403
+else:
+    # Loaded on first use: the container's health check and the pytest plugin must not pay for boto3.
+    def __getattr__(name: str) -> object:
+        if name[:1].isupper() or name == "__all__":
+            api = import_module("postroom._api")
+            if hasattr(api, name):
+                return getattr(api, name)
+        raise AttributeError(f"module 'postroom' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__getattr__("__all__"))

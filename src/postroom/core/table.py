@@ -33,7 +33,7 @@ def _key_attribute(spec: KeySpec) -> KeyAttribute:
         case (str(name), type() as python_type) if name and python_type in _KEY_KINDS:
             return KeyAttribute(name, _KEY_KINDS[python_type])
     raise DeclarationError(
-        f"a key is a name, or a name and one of str, int, Decimal and bytes, such as ('id', int), not {spec!r}"
+        f"a key is a name, or a name and str, int, Decimal or bytes, such as ('id', int), not {spec!r}"
     )
 
 

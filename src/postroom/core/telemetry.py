@@ -55,6 +55,10 @@ class Meter:
         with self._lock:
             self._totals[metric] += amount
 
+    def peak(self, metric: Metric, value: int) -> None:
+        with self._lock:
+            self._totals[metric] = max(self._totals[metric], value)
+
     def flush(self) -> None:
         with self._lock:
             totals, self._totals = self._totals, Counter()

@@ -102,7 +102,7 @@ def event_types(given: type[Event] | Iterable[type[Event]], source: Source) -> t
         isinstance(each, type) and issubclass(each, Event) and each is not Event for each in types
     ):
         raise ValueError(f"the decorator takes a subclass of Event or a tuple of them, not {given!r}")
-    checked: tuple[type[Event], ...] = types  # type: ignore[assignment]
+    checked: tuple[type[Event], ...] = types
     names = [name for each in checked for name in type_names(each)]
     if repeated := [each for each in names if names.count(each) > 1]:
         raise ValueError(f"the type name {repeated[0]!r} is listed twice: give each event a name of its own")

@@ -54,8 +54,9 @@ def _json_value(name: str, choice: object, event_type: type[Event]) -> object:
             f"where names {name!r}, which is not a field of {event_type.__name__}: "
             f"use one of {', '.join(event_type.model_fields)}"
         )
+    annotation: Any = event_type.model_fields[name].annotation
     try:
-        value = TypeAdapter(event_type.model_fields[name].annotation).validate_python(choice)
+        value = TypeAdapter(annotation).validate_python(choice)
     except ValidationError:
         raise DeclarationError(
             f"where compares {name!r} with {choice!r}, which {event_type.__name__}.{name} can never hold: "

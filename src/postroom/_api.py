@@ -1,0 +1,49 @@
+"""The names that `postroom` exports."""
+
+from postroom.core.errors import (
+    CommitUnknown,
+    ConditionFailed,
+    Conflict,
+    DeclarationError,
+    Duplicate,
+    Misconfigured,
+    PostroomError,
+    Reject,
+    RetryLater,
+    TransactionRefused,
+    Unavailable,
+)
+from postroom.core.event import Event
+from postroom.core.message import Message
+from postroom.core.table import Index, Table
+from postroom.service.active_hours import ActiveHours
+from postroom.service.app import Service
+from postroom.service.sources import EventBridge, S3Bucket, S3Object, ServiceEvents, SnsTopic, SqsQueue
+from postroom.storage.transaction import Transaction
+
+__all__ = [
+    "ActiveHours",
+    "CommitUnknown",
+    "ConditionFailed",
+    "Conflict",
+    "DeclarationError",
+    "Duplicate",
+    "Event",
+    "EventBridge",
+    "Index",
+    "Message",
+    "Misconfigured",
+    "PostroomError",
+    "Reject",
+    "RetryLater",
+    "S3Bucket",
+    "S3Object",
+    "Service",
+    "ServiceEvents",
+    "SnsTopic",
+    "SqsQueue",
+    "Table",
+    "Transaction",
+    "TransactionRefused",
+    "Unavailable",
+]

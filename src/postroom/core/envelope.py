@@ -1,0 +1,154 @@
+"""The envelope: CloudEvents 1.0 structured JSON, with postroom's fields as extensions."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from postroom.core.errors import TransactionRefused
+from postroom.core.event import Event, describe_mismatch, parse_event
+from postroom.core.limits import MAX_EVENT_BYTES, MAX_EVENT_DEPTH, MIB
+
+FORMAT = 1
+_VERSION = "postroomversion"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_MAX_NAME_LENGTH = 1024
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Envelope:
+    id: str
+    service: str
+    type: str
+    time_ms: int  # when it was published, or for a delayed event when it is due
+    correlation_id: str
+    data: bytes | None = None  # JSON
+    dataref: str | None = None  # where the JSON is, if it was too large to travel
+    key: str | None = None
+    epoch: str | None = None
+    sequence: int | None = None
+    hops: int = 0
+    cause: str | None = None
+    traceparent: str | None = None
+
+    def encode(self) -> str:
+        fields = {
+            "specversion": "1.0",
+            "id": self.id,
+            "source": f"/postroom/{self.service}",
+            "type": self.type,
+            "time": (_EPOCH + self.time_ms * _MILLISECOND).isoformat(timespec="milliseconds"),
+            "datacontenttype": "application/json",
+            _VERSION: FORMAT,
+            "partitionkey": self.key,
+            "epoch": self.epoch,
+            # CloudEvents orders this extension as text.
+            "sequence": None if self.sequence is None else f"{self.sequence:020d}",
+            "hops": self.hops,
+            "correlationid": self.correlation_id,
+            "causationid": self.cause,
+            "traceparent": self.traceparent,
+            "dataref": self.dataref,
+        }
+        present = {name: value for name, value in fields.items() if value is not None}
+        text = json.dumps(present, ensure_ascii=False, separators=(",", ":"))
+        if self.data is not None:
+            text = f'{text[:-1]},"data":{self.data.decode()}}}'
+        # The only characters that JSON leaves bare and SQS refuses.
+        return text.replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")
+
+    @staticmethod
+    def decode(body: str) -> "Envelope":
+        return Envelope.from_document(from_json(body))
+
+    @staticmethod
+    def is_one(document: object) -> bool:
+        return isinstance(document, dict) and _VERSION in document
+
+    @staticmethod
+    def id_if_newer(document: dict[str, Any]) -> str | None:
+        return _field(document, "id", str) if _field(document, _VERSION, int) > FORMAT else None
+
+    @staticmethod
+    def from_document(document: dict[str, Any]) -> "Envelope":
+        """Raises a ValueError that names the field at fault."""
+        version = _field(document, _VERSION, int)
+        if version > FORMAT:
+            raise ValueError(f"its envelope has format {version}: upgrade postroom, then redrive it")
+        sequence = _field(document, "sequence", str, required=False)
+        try:
+            time = datetime.fromisoformat(_field(document, "time", str))
+            time_ms = (time - _EPOCH) // _MILLISECOND
+            if sequence is not None and not (len(sequence) <= 20 and sequence.isdecimal()):
+                raise ValueError
+        except (TypeError, ValueError):
+            raise ValueError("its envelope's time or sequence is missing or malformed") from None
+        message_id = _field(document, "id", str)
+        return Envelope(
+            id=message_id,
+            service=_field(document, "source", str).rpartition("/")[2],
+            type=_field(document, "type", str),
+            time_ms=time_ms,
+            correlation_id=_field(document, "correlationid", str, required=False) or message_id,
+            data=to_json(document["data"]) if "data" in document else None,
+            dataref=_field(document, "dataref", str, required=False),
+            key=_field(document, "partitionkey", str, required=False, longest=8 * _MAX_NAME_LENGTH),
+            epoch=_field(document, "epoch", str, required=False),
+            sequence=None if sequence is None else int(sequence),
+            hops=_field(document, "hops", int, required=False) or 0,
+            cause=_field(document, "causationid", str, required=False),
+            traceparent=_field(document, "traceparent", str, required=False),
+        )
+
+
+def _field(
+    document: dict[str, Any], name: str, kind: type, *, required: bool = True, longest: int = _MAX_NAME_LENGTH
+) -> Any:
+    value = document.get(name)
+    if value is None and not required:
+        return None
+    if type(value) is not kind or (isinstance(value, str) and not 0 < len(value) <= longest):
+        raise ValueError(f"its envelope's {name} is missing or malformed")
+    return value
+
+
+def event_data(event: Event) -> bytes:
+    """The event as JSON, refused now if no handler could read it later."""
+    name = type(event).__name__
+    try:
+        data = event.__pydantic_serializer__.to_json(event, by_alias=False, round_trip=True)
+    except PydanticSerializationError as error:
+        raise TransactionRefused(f"{name} can't be written as JSON: {error}") from None
+    if len(data) > MAX_EVENT_BYTES:
+        raise TransactionRefused(
+            f"{name} is {len(data):,} bytes as JSON and the limit is {MAX_EVENT_BYTES // MIB} MiB: "
+            "store the content yourself and publish its address"
+        )
+    if data.count(b"{") + data.count(b"[") > MAX_EVENT_DEPTH and _too_deep(data):
+        raise TransactionRefused(f"{name} is nested more than {MAX_EVENT_DEPTH} levels deep: flatten it")
+    try:
+        read_back = parse_event(type(event), data)
+    except ValidationError as error:
+        raise TransactionRefused(
+            f"{name} would not survive the trip; read back, it is {describe_mismatch(type(event), error)}"
+        ) from None
+    if b'"**********"' in data and read_back != event:
+        raise TransactionRefused(f"{name} has a secret field, which JSON masks: publish a reference to it")
+    return data
+
+
+def _too_deep(data: bytes) -> bool:
+    try:
+        level = [from_json(data)]
+    except ValueError:  # the parser's own limit, which is deeper than ours
+        return True
+    for _ in range(MAX_EVENT_DEPTH):
+        children = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+        if not level:
+            return False
+    return True

@@ -1,0 +1,107 @@
+"""The commit: a transaction's writes, its outbox rows and its guards in one TransactWriteItems."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from postroom.core.aws import NoReply
+from postroom.core.errors import CommitUnknown, ConditionFailed, Conflict, Duplicate, TransactionRefused
+from postroom.core.limits import MIB
+from postroom.core.text import is_unicode, key_part
+from postroom.storage import outbox
+from postroom.storage.outbox import Outgoing, Position, SequenceTaken
+from postroom.storage.schema import FORMAT, TTL_ATTRIBUTE
+from postroom.storage.store import Action, AlreadyApplied, Cancelled, Store, contended
+from postroom.storage.transaction import Transaction
+from postroom.storage.values import Item, item_size
+
+_MAX_ACTIONS = 100
+_MAX_BYTES = 4 * MIB
+# A handler's commit may also need its inbox record, its key's state and a wake-up row. Room is always
+# kept for all three, so that what commits on a good day also commits after a redrive.
+_HANDLER_ACTIONS = 3
+# When several conditions are false, the earliest of these explains the rest. A guard's comes before all.
+_PRECEDENCE = (Conflict, TransactionRefused, ConditionFailed, SequenceTaken)
+
+
+def commit(store: Store, tx: Transaction, guards: Sequence[Action] = ()) -> None:
+    """Commit `tx` together with `guards`. Losing a race for a sequence number repeats only this."""
+    writes, outgoing = tx._actions(), tx._outgoing
+    own = len(writes) + len(outgoing) + len(outbox.partitions(outgoing))
+    if not own and not guards:
+        return
+    _check_count(own, _MAX_ACTIONS - (_HANDLER_ACTIONS if tx._message else len(guards)))
+    _check_size(writes, [each for each in outgoing if not outbox.is_large(each)])
+    outgoing = [outbox.by_reference(store, each) if outbox.is_large(each) else each for each in outgoing]
+    for _ in contended("an ordering key"):
+        # Read after the pause: on a busy key, the head that the failed condition showed is stale by now.
+        heads = outbox.read_heads(store, outgoing)
+        with suppress(SequenceTaken):
+            _apply(store, [*guards, *writes, *outbox.append_actions(store, outgoing, heads)])
+            return
+
+
+def _apply(store: Store, actions: Sequence[Action]) -> None:
+    try:
+        store.transact(actions)
+    except Cancelled as cancelled:
+        raise min(cancelled.causes, key=_rank) from None
+    except NoReply as error:
+        raise CommitUnknown(
+            f"the commit applied once or not at all ({error}); with an idempotency_key it is safe to repeat"
+        ) from error
+
+
+def _rank(cause: Exception) -> int:
+    return next((rank for rank, kind in enumerate(_PRECEDENCE) if isinstance(cause, kind)), -1)
+
+
+def commit_once(store: Store, tx: Transaction, idempotency_key: str | None) -> None:
+    """Commit outside a handler."""
+    commit(store, tx, [] if idempotency_key is None else [_first_use(store, idempotency_key)])
+
+
+def _first_use(store: Store, idempotency_key: str) -> Action:
+    if not (isinstance(idempotency_key, str) and idempotency_key and is_unicode(idempotency_key)):
+        raise TransactionRefused(f"idempotency_key must be non-empty text, not {idempotency_key!r}")
+    token = {"S": secrets.token_hex(16)}
+    item = Position(f"once{key_part(idempotency_key)}", 0).key() | {
+        "v": {"N": str(FORMAT)},
+        "token": token,
+        TTL_ATTRIBUTE: {"N": str(int(time.time()) + store.wiring.inbox_retention)},
+    }
+
+    def on_false(found: Item | None) -> Exception:
+        if found and found.get("token") == token:
+            return AlreadyApplied()
+        return Duplicate("a transaction with this idempotency_key has already committed")
+
+    condition = "attribute_not_exists(pk)"
+    return Action(
+        "Put",
+        {"TableName": store.resource("outbox"), "Item": item, "ConditionExpression": condition},
+        on_false,
+    )
+
+
+def _check_count(actions: int, limit: int) -> None:
+    if actions > limit:
+        raise TransactionRefused(
+            f"the transaction has {actions} actions and DynamoDB leaves room for {limit} (one for each item "
+            "read or written, each event and each ordering key): split the work across several events"
+        )
+
+
+def _check_size(writes: Sequence[Action], inline: Sequence[Outgoing]) -> None:
+    parts = ("Item", "Key", "ExpressionAttributeValues")
+    size = sum(
+        item_size(action.request[part]) for action in writes for part in parts if part in action.request
+    )
+    # Beside its data, a row holds the envelope's fields, the key twice, and its own attributes.
+    size += sum(len(each.envelope.data or b"") + 6 * len(each.envelope.key or "") + 1500 for each in inline)
+    if size > _MAX_BYTES - 64 * 1024:
+        raise TransactionRefused(
+            f"the transaction is about {size:,} bytes and DynamoDB allows 4 MB, the outbox's share included: "
+            "split the work across several events"
+        )

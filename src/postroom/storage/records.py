@@ -1,0 +1,49 @@
+"""postroom's own dataclasses as stored items: one attribute per field that has a value."""
+
+from dataclasses import fields
+from functools import cache
+from typing import Any, TypeVar
+
+from postroom.core.aws import Json
+from postroom.storage.schema import FORMAT
+from postroom.storage.values import Item
+
+_T = TypeVar("_T")
+_VERSION = {"N": str(FORMAT)}
+
+
+@cache
+def _layout(kind: type) -> dict[str, bool]:
+    """Each field, and whether None is its "nothing", so that its 0 or "" has to be stored."""
+    return {each.name: "None" in str(each.type) for each in fields(kind)}
+
+
+def to_stored(record: Any) -> Item:
+    item = {"v": _VERSION}
+    for name, optional in _layout(type(record)).items():  # type: ignore[arg-type]
+        value = getattr(record, name)
+        if value or (optional and value is not None):
+            item[name] = _write(value)
+    return item
+
+
+def from_stored(kind: type[_T], item: Item) -> _T:
+    """Attributes that a later release has added are passed over."""
+    known = _layout(kind)  # type: ignore[arg-type]
+    return kind(**{name: _read(value) for name, value in item.items() if name in known})
+
+
+def _write(value: object) -> Json:
+    match value:
+        case str():
+            return {"S": value}
+        case bool():
+            return {"BOOL": value}
+        case tuple():
+            return {"L": [_write(each) for each in value]}
+    return {"N": str(value)}
+
+
+def _read(value: Json) -> object:
+    ((kind, content),) = value.items()
+    return int(content) if kind == "N" else tuple(map(_read, content)) if kind == "L" else content
