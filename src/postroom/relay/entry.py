@@ -1,0 +1,47 @@
+"""The Lambda handlers of the stream relay and the polling publisher."""
+
+import os
+from typing import Any
+
+from postroom.core import wiring
+from postroom.core.aws import Json
+from postroom.core.invocation import LambdaContext, deadline_of, records_of
+from postroom.core.telemetry import PUBLISHER, RELAY, Meter, Metric, error_fields, logger
+from postroom.relay.publisher import poll
+from postroom.relay.stream import relay_records
+from postroom.service.app import declaration_of
+from postroom.service.loading import load_deployed_service
+from postroom.service.schedule import Schedule
+from postroom.storage.store import Store
+
+_MARGIN_SECONDS = 5
+
+
+def on_stream(event: Any, context: LambdaContext) -> Json:
+    records = records_of(event, "dynamodb", "a DynamoDB stream event")
+    store = Store.from_environment(wiring.required(wiring.SERVICE))
+    meter = Meter(store.wiring, RELAY)
+    try:
+        return relay_records(store, meter, records, deadline_of(context, _MARGIN_SECONDS))
+    finally:
+        meter.flush()
+
+
+def on_schedule(event: Any, context: LambdaContext) -> Json:
+    store = Store.from_environment(wiring.required(wiring.SERVICE))
+    meter = Meter(store.wiring, PUBLISHER)
+    try:
+        return {"published": poll(store, meter, deadline_of(context, _MARGIN_SECONDS), _schedules(meter))}
+    finally:
+        meter.flush()
+
+
+def _schedules(meter: Meter) -> list[Schedule]:
+    if not os.environ.get(wiring.APP):
+        return []
+    try:
+        return list(declaration_of(load_deployed_service()).schedules.values())
+    except Exception as error:  # the service's code failing to import must not stop the outbox
+        meter.add(Metric.RELAY_ERRORS)
+        logger.error("The service can't be imported, so its schedules wait", **error_fields(error))
+        return []
