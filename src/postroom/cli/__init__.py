@@ -1,0 +1,1 @@
+"""The `postroom` command: thin layers over `postroom.ops`, the hosts and the sandbox."""

@@ -1,0 +1,150 @@
+"""`postroom worker` and `postroom relay`: the long-lived processes. They need no extra."""
+
+import argparse
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import boto3
+from botocore.exceptions import BotoCoreError, ClientError
+
+from postroom.cli.health import health_file
+from postroom.consume.worker import WorkerSettings, run_worker
+from postroom.consume.worker.addresses import bare_queue
+from postroom.core import wiring
+from postroom.core.errors import Misconfigured, PostroomError
+from postroom.core.telemetry import logger
+from postroom.relay.publisher import run_publisher
+from postroom.service.app import declaration_of
+from postroom.service.handlers import Declaration, Worker
+from postroom.service.loading import load_project_service
+from postroom.storage.store import Store
+
+
+def run_process(arguments: list[str]) -> int:
+    options = _parser().parse_args(arguments)
+    stop = _stop_on_signals()
+    try:
+        if options.profile or options.region:
+            boto3.setup_default_session(profile_name=options.profile, region_name=options.region)
+        options.run(declaration_of(load_project_service(options.app)), options, stop)
+    except (PostroomError, BotoCoreError, ClientError) as error:
+        text = "".join(each if each.isprintable() else " " for each in str(error))
+        print(f"postroom {arguments[0]}: {text}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _worker(declaration: Declaration, options: argparse.Namespace, stop: threading.Event) -> None:
+    handler = declaration.find(options.name)
+    if not isinstance(handler, Worker):
+        raise Misconfigured(
+            f"{handler.name!r} is a {handler.kind}, which runs on Lambda: declare it with @app.worker"
+        )
+    wired = os.environ.get(wiring.QUEUE_URL) or bare_queue(handler)
+    if options.stack or not wired:
+        _wire_from_stack(declaration, options.stack, handler.name)
+    elif os.environ.get(wiring.HANDLER, handler.name) != handler.name:
+        raise Misconfigured(
+            f"this environment is wired to {os.environ[wiring.HANDLER]!r}, not {handler.name!r}"
+        )
+    settings = WorkerSettings(
+        lease=options.lease,
+        poll_wait=options.poll_wait,
+        stop_timeout=options.stop_timeout,
+        max_messages=options.max_messages,
+        until_empty=options.until_empty,
+        health_file=_writable(health_file()),
+    )
+    logger.info("The worker is starting", handler=handler.name, concurrency=handler.concurrency)
+    report = run_worker(handler, settings, stop)
+    logger.info(
+        "The worker has stopped", handler=handler.name, received=report.received, most_held=report.most_held
+    )
+
+
+def _relay(declaration: Declaration, options: argparse.Namespace, stop: threading.Event) -> None:
+    if options.stack or not os.environ.get(wiring.variable_for(declaration.name)):
+        _wire_from_stack(declaration, options.stack)
+    logger.info("The polling publisher is starting")
+    store = Store.from_environment(declaration.name)
+    run_publisher(store, list(declaration.schedules.values()), stop, longest_wait=options.longest_wait)
+
+
+def _wire_from_stack(declaration: Declaration, stack: str | None, handler: str | None = None) -> None:
+    """Give this process the environment that the stack gives its own."""
+    from postroom.ops import Deployment
+
+    manifest = Deployment.find(declaration.name, stack=stack, session=boto3.DEFAULT_SESSION).manifest
+    os.environ.update(manifest.wiring.environment())
+    if handler is None:
+        return
+    if handler not in manifest.handlers:
+        raise Misconfigured(f"stack {manifest.wiring.stack} has no handler {handler!r}: deploy it first")
+    os.environ[wiring.QUEUE_URL] = manifest.handlers[handler].queue_url
+    os.environ[wiring.DEAD_LETTER_URL] = manifest.handlers[handler].dead_letter_url
+
+
+def _writable(path: Path) -> Path | None:
+    try:
+        path.touch()
+    except OSError as error:
+        logger.warning("`postroom health` will fail: set POSTROOM_HEALTH_FILE", error_text=str(error))
+        return None
+    return path
+
+
+def _stop_on_signals() -> threading.Event:
+    stop = threading.Event()
+
+    def on_signal(number: int, frame: object) -> None:
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C doesn't wait
+        # From another thread, since this one may have been interrupted while it held the event's lock.
+        threading.Thread(target=stop.set, daemon=True).start()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, on_signal)
+    return stop
+
+
+def _between(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def _parser() -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("--app", metavar="MODULE:ATTR", help="default: [tool.postroom] app in pyproject.toml")
+    common.add_argument("--stack", help="the deployed stack, if the service has several")
+    common.add_argument("--profile", help="the AWS profile")
+    common.add_argument("--region", help="the AWS region")
+    parser = argparse.ArgumentParser(prog="postroom")
+    commands = parser.add_subparsers(required=True)
+    defaults = WorkerSettings()
+
+    worker = commands.add_parser("worker", parents=[common], description="Run an @app.worker.")
+    worker.set_defaults(run=_worker)
+    worker.add_argument("name", metavar="NAME")
+    worker.add_argument("--until-empty", action="store_true", help="exit when the queue has nothing left")
+    worker.add_argument("--max-messages", type=_between(1, 10**12), metavar="N", help="exit after N messages")
+    for flag, default, least, most, meaning in (
+        ("--lease", defaults.lease, 1, 900, "how long a dead worker's messages stay hidden"),
+        ("--poll-wait", defaults.poll_wait, 0, 20, "how long a poll waits for messages"),
+        ("--stop-timeout", defaults.stop_timeout, 0, 43_200, "how long running jobs get after SIGTERM"),
+    ):
+        text = f"{meaning} (default {default})"
+        worker.add_argument(flag, type=_between(least, most), default=default, metavar="SECONDS", help=text)
+
+    relay = commands.add_parser("relay", parents=[common], description="Run the polling publisher.")
+    relay.set_defaults(run=_relay)
+    text = "the longest wait between polls when idle (default 5)"
+    relay.add_argument("--longest-wait", type=_between(1, 3600), default=5, metavar="SECONDS", help=text)
+    return parser

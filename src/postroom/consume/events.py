@@ -1,0 +1,45 @@
+"""From a message's JSON to the event that its handler receives."""
+
+from pydantic import ValidationError
+
+from postroom.consume.incoming import Incoming
+from postroom.core.errors import Reject
+from postroom.core.event import Event, describe_mismatch, parse_event, type_names
+from postroom.service.handlers import Handler
+from postroom.storage import payloads
+from postroom.storage.store import Store
+
+
+def event_of(handler: Handler, store: Store, message: Incoming) -> Event:
+    """Raises Reject, with a reason that names the field, if the message can't be one of the handler's."""
+    if message.defect:
+        raise Reject(message.defect + _also_wrong(handler, message))
+    types = [each for each in handler.event_types if message.type is None or message.type in type_names(each)]
+    if not types:
+        raise Reject(f"{handler.name} does not handle events of type {message.type!r}")
+    data = message.data
+    if message.dataref:
+        try:
+            data = payloads.load(store, message.dataref)
+        except LookupError as error:
+            raise Reject(str(error)) from None
+    return _first_that_fits(types, data or "null")
+
+
+def _first_that_fits(types: list[type[Event]], data: str | bytes) -> Event:
+    mismatches = []
+    for event_type in types:
+        try:
+            return parse_event(event_type, data)
+        except ValidationError as error:
+            mismatches.append(describe_mismatch(event_type, error))
+    raise Reject("; and ".join(mismatches))
+
+
+def _also_wrong(handler: Handler, message: Incoming) -> str:
+    try:
+        if message.data:
+            _first_that_fits(list(handler.event_types), message.data)
+    except Reject as mismatch:
+        return f", and it is {mismatch.reason}"
+    return ""
