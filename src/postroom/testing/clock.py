@@ -1,0 +1,27 @@
+"""The sandbox's wall clock: real time, plus however far it has been moved."""
+
+import time
+
+import time_machine
+
+from postroom.testing.emulator.cloud import Cloud
+
+
+class Clock:
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+        self._travel: time_machine.travel | None = None
+        self._traveller: time_machine.Traveller | None = None
+
+    def advance(self, seconds: float) -> None:
+        with self._cloud.lock:
+            if self._traveller is None:
+                self._travel = time_machine.travel(time.time(), tick=True)
+                self._traveller = self._travel.start()
+                time.time()  # it starts to tick when first read
+            self._traveller.shift(seconds)
+            self._cloud.sqs.wake_polls()
+
+    def restore(self) -> None:
+        if self._travel:
+            self._travel.stop()

@@ -1,0 +1,155 @@
+"""Corrections to moto's DynamoDB."""
+
+import copy
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from moto.core.responses import ActionResult
+from moto.dynamodb.exceptions import MockValidationException
+from moto.dynamodb.models import DynamoDBBackend
+from moto.dynamodb.models.dynamo_type import DynamoType, Item
+from moto.dynamodb.models.table import Table
+from moto.dynamodb.responses import DynamoHandler, validate_put_has_empty_attrs
+
+from postroom.core.limits import KIB, MIB, MINUTE
+from postroom.testing.emulator.calls import ACCOUNT, REGION, Json, Refusal
+
+_TOKEN_LIFE = 10 * MINUTE
+_MAX_TRANSACTION_BYTES = 4 * MIB
+_MAX_EXPRESSION_BYTES = 4 * KIB
+_VALUE_PLACEHOLDER = re.compile(r":\w+")
+
+
+class _Table(Table):
+    _partition: DynamoType | None = None
+
+    def __deepcopy__(self, memo: object) -> "_Table":
+        # moto copies whole tables before a transaction, which is slow and detaches their streams.
+        return self
+
+    def query(self, hash_key: Any, *args: Any, **kwargs: Any) -> Any:
+        # moto walks the whole table to find one partition.
+        index_name = args[6]
+        self._partition = None if index_name or not self.has_range_key else hash_key
+        try:
+            return super().query(hash_key, *args, **kwargs)
+        finally:
+            self._partition = None
+
+    def all_items(self) -> list[Item]:
+        if self._partition is None:
+            return super().all_items()
+        return list(self.items.get(self._partition, {}).values())
+
+
+class DynamoDB(DynamoDBBackend):
+    def __init__(self, region_name: str = REGION, account_id: str = ACCOUNT) -> None:
+        super().__init__(region_name, account_id)
+        self.tokens: dict[str, tuple[float, object]] = {}  # when each was used, and for what
+
+    def create_table(self, *args: Any, **kwargs: Any) -> Table:
+        table = super().create_table(*args, **kwargs)
+        table.__class__ = _Table  # type: ignore[type-abstract]
+        return table
+
+    def transact_write_items(self, transact_items: list[Json]) -> None:
+        actions = [action for item in transact_items for action in item.values()]
+        with self._undone_on_error((each["TableName"], each.get("Key") or each["Item"]) for each in actions):
+            super().transact_write_items(transact_items)
+
+    def update_item(self, table_name: str, key: Json, *args: Any, **kwargs: Any) -> Item:
+        shard = self.get_table(table_name).stream_shard
+        before = len(shard.items) if shard else 0
+        with self._undone_on_error([(table_name, key)]):
+            item = super().update_item(table_name, key, *args, **kwargs)
+        if shard and len(shard.items) == before + 2:
+            # moto records an update that creates its item as two inserts, the first of the bare key.
+            bare = shard.items.pop(before)
+            shard.items[before].record["dynamodb"]["SequenceNumber"] = bare.record["dynamodb"][
+                "SequenceNumber"
+            ]
+        return item
+
+    @contextmanager
+    def _undone_on_error(self, targets: Iterable[tuple[str, Json]]) -> Iterator[None]:
+        saved = []
+        for table_name, attributes in targets:
+            table = self.get_table(table_name)
+            key = self.get_keys_value(table, attributes)
+            records = table.stream_shard.items if table.stream_shard else []
+            saved.append((table, key, copy.deepcopy(table.get_item(*key)), records, len(records)))
+        try:
+            yield
+        except BaseException:
+            for table, (partition, sort), item, records, length in saved:
+                holder: Any = table.items if sort is None else table.items[partition]
+                place = partition if sort is None else sort
+                if item is None:
+                    holder.pop(place, None)
+                else:
+                    holder[place] = item
+                del records[length:]
+            raise
+
+
+class DynamoDBApi(DynamoHandler):
+    dynamodb_backend: DynamoDB
+
+    def put_item(self) -> ActionResult:
+        _check_expressions(self.body)
+        return super().put_item()
+
+    def update_item(self) -> ActionResult:
+        _check_expressions(self.body)
+        return super().update_item()
+
+    def delete_item(self) -> ActionResult:
+        _check_expressions(self.body)
+        return super().delete_item()
+
+    def query(self) -> ActionResult:
+        _check_expressions(self.body)
+        return super().query()
+
+    def transact_write_items(self) -> ActionResult:
+        backend, items = self.dynamodb_backend, self.body["TransactItems"]
+        token = self.body.get("ClientRequestToken")
+        used_at, used_for = backend.tokens.get(token, (0.0, None))
+        if time.time() - used_at < _TOKEN_LIFE:
+            if used_for != repr(items):
+                raise Refusal(
+                    "IdempotentParameterMismatchException", "The token was used for another request"
+                )
+            return ActionResult({})
+        size = 0
+        for action in (action for item in items for action in item.values()):
+            _check_expressions(action)
+            if "Item" in action:
+                validate_put_has_empty_attrs(action["Item"], backend.get_table(action["TableName"]))
+            for part in ("Item", "Key", "ExpressionAttributeValues"):
+                size += sum(
+                    len(name) + DynamoType(value).size() for name, value in action.get(part, {}).items()
+                )
+        if size > _MAX_TRANSACTION_BYTES:
+            raise MockValidationException("Transaction request cannot be larger than 4 MB")
+        asked = repr(items)
+        result = super().transact_write_items()
+        if token:
+            backend.tokens[token] = (time.time(), asked)
+        return result
+
+
+def _check_expressions(request: Json) -> None:
+    expressions = [text for name, text in request.items() if name.endswith("Expression")]
+    if any(len(text.encode()) > _MAX_EXPRESSION_BYTES for text in expressions):
+        raise MockValidationException("Expression size has exceeded the maximum allowed size")
+    if request.get("ExpressionAttributeNames") == {} or request.get("ExpressionAttributeValues") == {}:
+        raise MockValidationException(
+            "ExpressionAttributeNames and ExpressionAttributeValues must not be empty"
+        )
+    used = _VALUE_PLACEHOLDER.findall(" ".join(expressions))
+    if unused := sorted(request.get("ExpressionAttributeValues", {}).keys() - used):
+        raise MockValidationException(f"ExpressionAttributeValues unused in expressions: {', '.join(unused)}")

@@ -1,0 +1,68 @@
+"""Sends every botocore client in this process to the emulator, whenever and however it was made."""
+
+import io
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from botocore.awsrequest import AWSResponse
+from botocore.endpoint import Endpoint
+from botocore.exceptions import ConnectionClosedError
+from botocore.signers import RequestSigner
+
+from postroom.testing.emulator.calls import REGION, Origin, ReplyLost, Request
+from postroom.testing.emulator.cloud import Cloud
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class _Body(io.BytesIO):
+    def stream(self, **options: object) -> Iterator[bytes]:
+        yield self.read()
+
+
+@contextmanager
+def redirected(
+    cloud: Cloud, caller: Callable[[], tuple[str, Origin | None]], replaced_urls: Iterable[str] = ()
+) -> Iterator[None]:
+    """`caller` gives the access key and the origin of a call that is being made on this thread.
+
+    A client that was pointed at some other server on loopback, such as a test's own, is left alone,
+    unless that is one of `replaced_urls`.
+    """
+    ours = {urlsplit(url).netloc for url in (cloud.endpoint_url, *replaced_urls)}
+    real_send: Any = Endpoint._send  # type: ignore[attr-defined]
+    real_sign: Any = RequestSigner.sign
+
+    def is_ours(url: str) -> bool:
+        address = urlsplit(url)
+        return address.netloc in ours or address.hostname not in _LOOPBACK
+
+    def sign(signer: Any, operation_name: str, request: Any, *args: Any, **kwargs: Any) -> None:
+        # The client's own credentials may be real, missing, or fetched over the network: never touch them.
+        presigning = any(str(each).startswith("presign") for each in (*args, *kwargs.values()))
+        if presigning or not is_ours(request.url):
+            return real_sign(signer, operation_name, request, *args, **kwargs)  # type: ignore[no-any-return]
+        scope = f"{caller()[0]}/20000101/{REGION}/{signer.signing_name}/aws4_request"
+        request.headers["Authorization"] = f"AWS4-HMAC-SHA256 Credential={scope}"
+        return None
+
+    def send(endpoint: Endpoint, request: Any) -> Any:
+        if not is_ours(request.url):
+            return real_send(endpoint, request)
+        headers = {
+            name.lower(): value.decode() if isinstance(value, bytes) else value
+            for name, value in request.headers.items()
+        }
+        body = request.body.read() if hasattr(request.body, "read") else request.body or b""
+        body = body.encode() if isinstance(body, str) else bytes(body)
+        try:
+            reply = cloud.handle(Request(request.method, request.url, headers, body), caller()[1])
+        except ReplyLost:
+            raise ConnectionClosedError(endpoint_url=request.url) from None
+        return AWSResponse(request.url, reply.status, reply.headers, _Body(reply.body))  # type: ignore[arg-type]
+
+    with patch.object(Endpoint, "_send", send), patch.object(RequestSigner, "sign", sign):
+        yield

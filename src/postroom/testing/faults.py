@@ -1,0 +1,209 @@
+"""Faults at chosen AWS calls. Private: `explore` is built on it, and so are postroom's own tests.
+
+    faults = faults_of(box)
+    faults.die_after(who=charge, operation="TransactWriteItems")
+    stall = faults.stall(who="relay", operation="PublishBatch", nth=2)
+    ...
+    stall.wait()        # until a call is held
+    stall.release()
+
+Faults act between botocore and moto, so they reach child processes too, except for the deaths.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from postroom.testing.emulator import protocols
+from postroom.testing.emulator.calls import Call, Json, Refusal, Reply, ReplyLost
+from postroom.testing.emulator.cloud import Serve
+from postroom.testing.emulator.queues import FaithfulQueue
+from postroom.testing.errors import Died, SandboxError
+from postroom.testing.units import OPERATOR, OWN_KEY, Invocation
+
+if TYPE_CHECKING:
+    from postroom.testing.box import Box
+    from postroom.testing.system import System
+
+Kind = Literal["die_before", "die_after", "throttle", "lose_reply", "stall", "fail"]
+
+_THROTTLES = {"sqs": "RequestThrottled", "sns": "Throttled", "s3": "SlowDown"}
+
+
+class Selector(TypedDict, total=False):
+    who: str | Callable[..., Any]  # a handler or function, "relay", "publisher" or "operator"
+    operation: str  # as AWS spells it: "TransactWriteItems"
+    where: Callable[[Json], bool]  # given the call's parameters
+    nth: int  # the first matching call to hit, from 1
+    times: float  # how many in a row; math.inf for all
+
+
+@dataclass(eq=False)
+class Record:
+    """One call that was made."""
+
+    who: str  # a unit's name, or OPERATOR
+    service: str  # the postroom service that it belongs to
+    call: Call
+    outcome: str = "pending"  # "ok", "refused", or the kind of fault that it met
+
+    @property
+    def operation(self) -> str:
+        return self.call.operation
+
+    @property
+    def params(self) -> Json:
+        return self.call.params
+
+
+@dataclass(eq=False)
+class Fault:
+    kind: Kind
+    matches: Callable[[Record], bool]
+    nth: int = 1
+    times: float = 1
+    code: str = ""
+    fired: int = 0
+    _seen: int = 0
+    _reached: threading.Event = field(default_factory=threading.Event)
+    _released: threading.Event = field(default_factory=threading.Event)
+
+    def wait(self, timeout: float = 30) -> None:
+        """Block until the fault has fired."""
+        if not self._reached.wait(timeout):
+            raise SandboxError(f"no call met the {self.kind} fault within {timeout} s")
+
+    def release(self) -> None:
+        """Let stalled calls go on, and hit no more."""
+        self.times = 0
+        self._released.set()
+
+    def _hits(self, record: Record) -> bool:
+        if not self.matches(record):
+            return False
+        self._seen += 1
+        return self._seen >= self.nth and self.fired < self.times
+
+
+class Faults:
+    def __init__(self, system: "System") -> None:
+        self.calls: list[Record] = []
+        self.keeps_calls = True
+        self.enqueued: Counter[str] = Counter()  # messages so far, by queue name
+        self._system = system
+        self._faults: list[Fault] = []
+        self._duplicates: set[tuple[str, int]] = set()
+        self._lock = threading.Lock()
+
+    def die_before(self, **selector: Unpack[Selector]) -> Fault:
+        """The call is never made, nor is any later one of that invocation."""
+        return self.add("die_before", **selector)
+
+    def die_after(self, **selector: Unpack[Selector]) -> Fault:
+        return self.add("die_after", **selector)
+
+    def throttle(self, **selector: Unpack[Selector]) -> Fault:
+        return self.add("throttle", **selector)
+
+    def lose_reply(self, **selector: Unpack[Selector]) -> Fault:
+        """AWS acts, and the connection drops."""
+        return self.add("lose_reply", **selector)
+
+    def stall(self, **selector: Unpack[Selector]) -> Fault:
+        """The call waits, before AWS sees it, for `release()` or the sandbox's end."""
+        return self.add("stall", **selector)
+
+    def fail(self, code: str, **selector: Unpack[Selector]) -> Fault:
+        """AWS answers with this error code, without acting."""
+        return self.add("fail", code, **selector)
+
+    def duplicate(self, handler: str | Callable[..., Any], nth: int = 1) -> None:
+        """The nth message from now to reach the handler's queue is stored twice."""
+        queue = self._system.queue_of(self._system.unit(handler)).name
+        self._duplicates.add((queue, self.enqueued[queue] + nth))
+
+    def add(self, kind: Kind, code: str = "", **selector: Unpack[Selector]) -> Fault:
+        if unknown := sorted(selector.keys() - Selector.__annotations__.keys()):
+            raise SandboxError(
+                f"a fault is selected by {', '.join(Selector.__annotations__)}, not {unknown[0]}"
+            )
+        who, operation, where = selector.get("who"), selector.get("operation"), selector.get("where")
+        units = [] if who is None or who == OPERATOR else self._system.units_named(who)
+        callers = {(unit.service, unit.name) for unit in units} or {("", OPERATOR)}
+
+        def matches(record: Record) -> bool:
+            return (
+                (who is None or (record.service, record.who) in callers)
+                and operation in (None, record.operation)
+                and (where is None or where(record.params))
+            )
+
+        fault = Fault(kind, matches, selector.get("nth", 1), selector.get("times", 1), code)
+        with self._lock:
+            self._faults.append(fault)
+        return fault
+
+    def clear(self) -> None:
+        """Remove every fault, and release what is stalled."""
+        with self._lock:
+            faults, self._faults = self._faults, []
+            self._duplicates.clear()
+        for fault in faults:
+            fault.release()
+
+    def copies(self, queue: FaithfulQueue) -> int:
+        self.enqueued[queue.name] += 1
+        return 2 if (queue.name, self.enqueued[queue.name]) in self._duplicates else 1
+
+    def intercept(self, call: Call, serve: Serve) -> Reply:
+        if call.access_key == OWN_KEY:
+            return serve(call)
+        invocation = call.origin if isinstance(call.origin, Invocation) else None
+        if invocation and invocation.died:
+            raise Died(f"{invocation.unit.name} is dead")
+        unit = self._system.unit_with_key(call.access_key)
+        record = Record(unit.name if unit else OPERATOR, unit.service if unit else "", call)
+        with self._lock:
+            if self.keeps_calls:
+                self.calls.append(record)
+            # A list, not a search, so that every fault counts the call.
+            fault = next(iter([each for each in self._faults if each._hits(record)]), None)
+            if fault:
+                fault.fired += 1
+        if fault:
+            record.outcome = fault.kind
+            return self._suffer(fault, call, serve, invocation)
+        reply = serve(call)
+        record.outcome = "ok" if reply.status < 300 else "refused"
+        return reply
+
+    def _suffer(self, fault: Fault, call: Call, serve: Serve, invocation: Invocation | None) -> Reply:
+        if fault.kind == "stall":
+            self._mark_stalled(invocation, True)
+            fault._reached.set()
+            fault._released.wait()
+            self._mark_stalled(invocation, False)
+            return serve(call)
+        if fault.kind in ("die_after", "lose_reply"):
+            serve(call)
+        fault._reached.set()
+        if fault.kind in ("throttle", "fail"):
+            code = fault.code or _THROTTLES.get(call.service, "ThrottlingException")
+            return protocols.refused(call, Refusal(code, "Injected by the sandbox"))
+        if fault.kind == "lose_reply" or (call.origin and not invocation):  # another process can't be killed
+            raise ReplyLost
+        if invocation:
+            invocation.died = True
+        raise Died(f"{fault.kind} {call.operation}")
+
+    def _mark_stalled(self, invocation: Invocation | None, stalled: bool) -> None:
+        with self._system.identities.changed:
+            if invocation:
+                invocation.stalled = stalled
+            self._system.identities.changed.notify_all()
+
+
+def faults_of(box: "Box") -> Faults:
+    return box._system.faults

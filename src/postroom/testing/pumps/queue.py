@@ -1,0 +1,99 @@
+"""An SQS event-source mapping."""
+
+import json
+from contextlib import suppress
+
+from postroom.core.limits import MIB
+from postroom.testing.emulator.calls import REGION, Json, Refusal
+from postroom.testing.emulator.cloud import Cloud
+from postroom.testing.emulator.queues import QueuedMessage
+from postroom.testing.errors import SandboxError
+from postroom.testing.pumps.mappings import Mapping
+from postroom.testing.units import Invocation
+
+_MAX_PAYLOAD = 6 * MIB
+
+
+class QueuePump:
+    def __init__(self, mapping: Mapping, cloud: Cloud) -> None:
+        self.unit = mapping.unit
+        self._mapping = mapping
+        self._lock = cloud.lock
+        self.queue = cloud.sqs.get_queue(mapping.settings["EventSourceArn"])
+        for action in ("ReceiveMessage", "DeleteMessage", "GetQueueAttributes"):
+            mapping.require(f"sqs:{action}", self.queue.queue_arn)
+        if self.queue.visibility_timeout < self.unit.timeout:
+            raise SandboxError(
+                f"the mapping of {self.unit.name!r} would not deploy: its queue's visibility timeout "
+                f"({self.queue.visibility_timeout} s) is less than its timeout ({self.unit.timeout} s)"
+            )
+
+    @property
+    def enabled(self) -> bool:
+        return self._mapping.enabled
+
+    def run(self) -> bool:
+        """Deliver about as many messages as are waiting now. False if there were none."""
+        with self._lock:
+            left = waiting = len(self.queue.receivable(len(self.queue.stored)))
+        while left > 0 and self.enabled and (delivered := self._deliver_batch()):
+            left -= delivered
+        return left < waiting
+
+    def _deliver_batch(self) -> int:
+        poller = Invocation(self.unit)  # holds the batch until it is settled, as the function itself doesn't
+        try:
+            with self._lock:
+                batch = self.queue.receive(self._batch_size(), self.queue.visibility_timeout, poller)
+            records = [record for record in map(self._record, batch) if self._wanted(record)]
+            ids = [record["messageId"] for record in records]
+            failed = self._mapping.deliver(records, ids) if records else set()
+            with self._lock:
+                for message in batch:
+                    if message.id not in (ids if failed is None else failed):
+                        with suppress(Refusal):  # the receipt has expired, so the message comes again
+                            self.queue.delete_message(str(message.receipt_handle))
+            return len(batch)
+        finally:
+            poller.alive = False
+
+    def _batch_size(self) -> int:
+        count = size = 0
+        for message in self.queue.receivable(self._mapping.settings.get("BatchSize", 10)):
+            size += len(message.body) + 1000
+            count += size <= _MAX_PAYLOAD
+        return max(count, 1)
+
+    def _record(self, message: QueuedMessage) -> Json:
+        attributes = {
+            "ApproximateReceiveCount": message.approximate_receive_count,
+            "SentTimestamp": message.sent_timestamp,
+            "SenderId": message.sender_id,
+            "ApproximateFirstReceiveTimestamp": message.approximate_first_receive_timestamp,
+            "SequenceNumber": message.sequence_number,
+            "MessageGroupId": message.group_id,
+            "MessageDeduplicationId": message.deduplication_id,
+        }
+        return {
+            "messageId": message.id,
+            "receiptHandle": message.receipt_handle,
+            "body": message.body,
+            "attributes": {name: str(value) for name, value in attributes.items() if value is not None},
+            "messageAttributes": {
+                name: {"stringListValues": [], "binaryListValues": []}
+                | {part[0].lower() + part[1:]: value for part, value in attribute.items()}
+                for name, attribute in message.message_attributes.items()
+            },
+            "md5OfBody": message.body_md5,
+            "eventSource": "aws:sqs",
+            "eventSourceARN": self.queue.queue_arn,
+            "awsRegion": REGION,
+        }
+
+    def _wanted(self, record: Json) -> bool:
+        if "FilterCriteria" not in self._mapping.settings:
+            return True
+        body = record["body"]
+        with suppress(ValueError, RecursionError):  # filters see into a JSON body
+            body = json.loads(body)
+        return self._mapping.wants({"body": body, "attributes": record["attributes"]})

@@ -1,0 +1,34 @@
+"""A worker's task, run until its queue is empty."""
+
+import time
+from dataclasses import replace
+
+from postroom.service.handlers import Worker
+from postroom.testing.emulator.cloud import Cloud
+from postroom.testing.emulator.queues import FaithfulQueue
+from postroom.testing.runs import Runs
+from postroom.testing.units import Unit
+
+
+class WorkerPump:
+    def __init__(self, unit: Unit, worker: Worker, queue: FaithfulQueue, cloud: Cloud, runs: Runs) -> None:
+        self.unit = unit
+        self.queue = queue
+        self._worker = replace(worker, rate=None)
+        self._lock = cloud.lock
+        self._runs = runs
+
+    @property
+    def enabled(self) -> bool:
+        hours = self._worker.active_hours
+        return hours is None or hours.includes(time.time())
+
+    def run(self) -> bool:
+        from postroom.consume.worker import WorkerSettings, run_worker
+
+        with self._lock:
+            if not self.queue.receivable(1):
+                return False
+        settings = WorkerSettings(stop_when_idle=True, poll_wait=0)
+        run = self._runs.survive(self.unit, lambda: run_worker(self._worker, settings))
+        return run.failed or bool(run.result.received)

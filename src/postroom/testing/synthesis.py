@@ -1,0 +1,90 @@
+"""Running CDK for a sandbox. The only module here that imports it."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from aws_cdk import App, CfnOutput, Fn, Stack
+from aws_cdk import aws_s3 as s3
+from aws_cdk import aws_sns as sns
+from aws_cdk import aws_sqs as sqs
+
+from postroom.cdk import DeployedService, ServiceStack
+from postroom.cdk.code import SANDBOX_CONTEXT
+from postroom.service.app import Service, declaration_of
+from postroom.service.sources import S3Bucket, ServiceEvents, SnsTopic, SqsQueue
+from postroom.testing.emulator.calls import Json, arn
+
+
+def synthesize(
+    services: Sequence[Service],
+    references: dict[str, str],
+    options: Mapping[str, Any],
+    build: Callable[[App], object] | None,
+) -> dict[str, Json]:
+    context = {SANDBOX_CONTEXT: json.dumps(references), "aws:cdk:bundling-stacks": []}
+    with tempfile.TemporaryDirectory(prefix="postroom-synth-") as folder:
+        # CDK's own template linter is left to `cdk synth`: it costs seconds.
+        app = App(
+            outdir=folder,
+            context=context,
+            analytics_reporting=False,
+            stack_traces=False,
+            builtin_cloud_formation_validation=False,
+        )
+        if build:
+            build(app)
+        else:
+            _add_stacks(app, services, options)
+        templates = {
+            stack.stack_name: json.loads(Path(stack.template_full_path).read_bytes())
+            for stack in app.synth().stacks_recursively
+        }
+    return {name: template for name, template in templates.items() if template.get("Resources")}
+
+
+def _add_stacks(app: App, services: Sequence[Service], options: Mapping[str, Any]) -> None:
+    imports = Stack(app, "Imports")
+    present = [service.name for service in services]
+    for service in services:
+        own = dict(options) if service is services[0] else {}
+        own["sources"] = _stand_in_sources(imports, service, present) | own.get("sources", {})
+        stack = ServiceStack(app, f"Sandbox-{service.name.replace('_', '-')}"[:128], service=service, **own)
+        if len(services) > 1:
+            # By name, since CDK's own references could not join two services that hear each other.
+            topic, bucket = stack.messaging.topic.topic_arn, stack.messaging.bucket.bucket_name
+            CfnOutput(stack, "SandboxTopic", value=topic, export_name=_name(service.name, "topic"))
+            CfnOutput(stack, "SandboxBucket", value=bucket, export_name=_name(service.name, "bucket"))
+
+
+def _stand_in_sources(scope: Stack, service: Service, present: Sequence[str]) -> dict[str, Any]:
+    """Addresses for what a stage would bind. The sandbox creates whatever is missing at them."""
+    sources: dict[str, Any] = {}
+    for handler in declaration_of(service).handlers.values():
+        name = _name(service.name, handler.name)
+        suffixed = name + (".fifo" if handler.ordered else "")
+        match handler.source:
+            case ServiceEvents(name=service.name):
+                pass
+            case ServiceEvents(name=other) if other in present:
+                topic, bucket = (Fn.import_value(_name(other, part)) for part in ("topic", "bucket"))
+                sources[other] = DeployedService(topic_arn=topic, bucket_name=bucket)
+            case ServiceEvents(name=other):
+                topic = arn("sns", _name(other, "topic") + ".fifo")
+                sources[other] = DeployedService(topic_arn=topic, bucket_name=_name(other, "bucket"))
+            case SqsQueue(url_or_arn=None):
+                sources[handler.name] = sqs.Queue.from_queue_arn(scope, name, arn("sqs", suffixed))
+            case SnsTopic(arn=None):
+                sources[handler.name] = sns.Topic.from_topic_arn(scope, name, arn("sns", suffixed))
+            case S3Bucket(name=None):
+                sources[handler.name] = s3.Bucket.from_bucket_name(scope, name, name)
+    return sources
+
+
+def _name(service: str, part: str) -> str:
+    """One that is legal for a queue, a topic, a bucket and an export."""
+    digest = hashlib.sha256(f"{service} {part}".encode()).hexdigest()[:8]
+    return f"sandbox-{service}-{part}".lower().replace("_", "-")[:50] + f"-{digest}"

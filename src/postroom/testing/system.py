@@ -1,0 +1,194 @@
+"""The services of one sandbox, deployed: their units, queues and pumps."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from postroom.core.aws import Clients
+from postroom.core.errors import DeclarationError
+from postroom.core.manifest import DeployedHandler, Manifest, read_manifests
+from postroom.service.app import Service, declaration_of
+from postroom.service.handlers import Consumer, Worker
+from postroom.storage.pauses import paused_since_ms
+from postroom.storage.store import Store
+from postroom.testing.clock import Clock
+from postroom.testing.emulator.calls import Call, Json, Origin, last_name
+from postroom.testing.emulator.cloud import Cloud
+from postroom.testing.emulator.queues import FaithfulQueue
+from postroom.testing.errors import SandboxError
+from postroom.testing.faults import Faults
+from postroom.testing.identity import Identities
+from postroom.testing.pumps.mappings import Mapping
+from postroom.testing.pumps.queue import QueuePump
+from postroom.testing.pumps.stream import StreamPump
+from postroom.testing.pumps.worker import WorkerPump
+from postroom.testing.resources import Resources
+from postroom.testing.roles import Roles
+from postroom.testing.runs import Runs
+from postroom.testing.stacks import Stacks
+from postroom.testing.units import OPERATOR_KEY, OWN_KEY, Unit, read_units
+
+Pump = QueuePump | StreamPump | WorkerPump
+Target = str | Callable[..., Any]
+
+_SECONDS_TO_DIE = 2
+_own_business: ContextVar[bool] = ContextVar("postroom_sandbox_own_business", default=False)
+
+
+class System:
+    def __init__(self, services: Sequence[Service], cloud: Cloud, clients: Clients) -> None:
+        self.declarations = {service.name: declaration_of(service) for service in services}
+        self.cloud = cloud
+        self.clients = clients
+        self.clock = Clock(cloud)
+        self.identities = Identities()
+        self.runs = Runs(self.identities)
+        self.faults = Faults(self)
+        self.resources = Resources(cloud, clients)
+        self.manifests: dict[str, Manifest] = {}
+        self.pumps: list[Pump] = []
+        self.closed = False
+        self._by_key: dict[str, Unit] = {}
+
+    def deploy(self, templates: dict[str, Json], references: dict[str, str]) -> None:
+        stacks = Stacks(templates, self.resources)
+        with self.unobserved():
+            self.cloud.control_plane.stacks = stacks.deploy()
+            self._read_manifests()
+            self._create_what_is_missing()
+        self.roles = Roles(stacks, self.cloud)
+        self.identities.units = read_units(stacks, self.roles.role, references)
+        self._by_key = {unit.access_key: unit for unit in self.identities.units}
+        self._make_pumps(stacks)
+        self.cloud.authorize = self._authorize
+        self.cloud.intercept = self.faults.intercept
+        self.cloud.sns.check_delivery = self.roles.check_delivery
+        self.cloud.sqs.copies = self.faults.copies
+
+    def stop(self) -> None:
+        """End what still runs on other threads, as if its process were killed."""
+        with self.identities.changed:
+            for invocation in self.identities.running:
+                invocation.died = True
+        self.closed = True
+        self.faults.clear()
+        self.cloud.close()
+        with self.identities.changed:
+            self.identities.changed.wait_for(lambda: not self.identities.running, _SECONDS_TO_DIE)
+
+    @contextmanager
+    def unobserved(self) -> Iterator[None]:
+        """The sandbox's own calls meet no role and no fault, and are not recorded."""
+        reset = _own_business.set(True)
+        try:
+            yield
+        finally:
+            _own_business.reset(reset)
+
+    def caller(self) -> tuple[str, Origin | None]:
+        if _own_business.get():
+            return OWN_KEY, None
+        invocation = self.identities.current()
+        return (invocation.unit.access_key if invocation else OPERATOR_KEY), invocation
+
+    def wiring_variables(self) -> dict[str, str]:
+        return {
+            name: value
+            for each in self.manifests.values()
+            for name, value in each.wiring.environment().items()
+        }
+
+    def store(self, service: str) -> Store:
+        return Store(self.manifests[service].wiring, self.clients)
+
+    def unit_with_key(self, access_key: str) -> Unit | None:
+        return self._by_key.get(access_key)
+
+    def units_named(self, target: Target) -> list[Unit]:
+        """By function, by name, or as "service.name". "relay" and "publisher" name every service's."""
+        found = [unit for unit in self.identities.units if self._is_named(unit, target)]
+        if not found:
+            known = ", ".join(dict.fromkeys(unit.name for unit in self.identities.units))
+            wanted = getattr(target, "__name__", target)
+            raise DeclarationError(f"this sandbox runs nothing named {wanted!r}; it runs: {known}")
+        return found
+
+    def unit(self, target: Target) -> Unit:
+        """Of several, the first service's."""
+        order = list(self.declarations)
+        return min(self.units_named(target), key=lambda unit: (order.index(unit.service), unit.is_relaying))
+
+    def select(self, only: Iterable[Target] | Target | None) -> list[Unit]:
+        if only is None:
+            return self.identities.units
+        targets = [only] if isinstance(only, str) or callable(only) else only
+        return [unit for each in targets for unit in self.units_named(each)]
+
+    def is_paused(self, unit: Unit) -> bool:
+        with self.unobserved():
+            return paused_since_ms(self.store(unit.service), unit.name) is not None
+
+    def is_delivering(self, pump: Pump) -> bool:
+        """A paused consumer's mapping is disabled. A worker has no mapping, and goes by the flag alone."""
+        if self.closed or not pump.enabled:
+            return False
+        return not (isinstance(pump, WorkerPump) and pump.queue._messages and self.is_paused(pump.unit))
+
+    def queue_of(self, unit: Unit) -> FaithfulQueue:
+        return self.cloud.sqs.get_queue(self.deployed(unit).queue_url)
+
+    def deployed(self, unit: Unit) -> DeployedHandler:
+        handler = self.manifests[unit.service].handlers.get(unit.name)
+        if handler is None or unit.is_relaying:
+            raise SandboxError(f"{unit.name!r} has no queue: pass a consumer or a worker")
+        return handler
+
+    def _is_named(self, unit: Unit, target: Target) -> bool:
+        if isinstance(target, str):
+            return target in (unit.name, f"{unit.service}.{unit.name}")
+        declared = self.declarations[unit.service].functions.get(unit.name)
+        return not unit.is_relaying and declared is not None and declared.call is target
+
+    def _authorize(self, call: Call) -> None:
+        if unit := self.unit_with_key(call.access_key):
+            self.roles.check_call(unit, call)
+
+    def _read_manifests(self) -> None:
+        for stack in self.cloud.control_plane.stacks:
+            for manifest in read_manifests(stack.outputs.values()):
+                name = manifest.wiring.service
+                if name not in self.declarations:
+                    raise SandboxError(
+                        f"stack {stack.name} deploys service {name!r}: pass it to sandbox() too"
+                    )
+                if self.manifests.setdefault(name, manifest) is not manifest:
+                    raise SandboxError(f"the stacks deploy service {name!r} twice: build one stage of it")
+        if missing := [name for name in self.declarations if name not in self.manifests]:
+            raise SandboxError(
+                f"no stack deploys service {missing[0]!r}: add a Messaging or a ServiceStack for it"
+            )
+
+    def _create_what_is_missing(self) -> None:
+        for name, manifest in self.manifests.items():
+            declaration = self.declarations[name]
+            for table, physical_name in manifest.wiring.tables.items():
+                self.resources.ensure_table(physical_name, declaration.tables[table])
+            for handler in declaration.handlers.values():
+                visibility = handler.invocation_timeout if isinstance(handler, Consumer) else 30
+                self.resources.ensure_queue(manifest.handlers[handler.name].queue_url, visibility)
+
+    def _make_pumps(self, stacks: Stacks) -> None:
+        lambdas = {last_name(unit.arn): unit for unit in self.identities.units}
+        for created, properties in stacks.of_type("AWS::Lambda::EventSourceMapping"):
+            if unit := lambdas.get(last_name(properties["FunctionName"])):
+                state = "Enabled" if properties.get("Enabled", True) else "Disabled"
+                settings = properties | {"UUID": created.ref, "FunctionArn": unit.arn, "State": state}
+                self.cloud.control_plane.mappings[created.ref] = settings
+                kind = StreamPump if "/stream/" in settings["EventSourceArn"] else QueuePump
+                self.pumps.append(kind(Mapping(unit, settings, self.runs), self.cloud))
+        for unit in self.identities.units:
+            worker = self.declarations[unit.service].functions.get(unit.name)
+            if isinstance(worker, Worker) and not unit.entry_point:
+                self.pumps.append(WorkerPump(unit, worker, self.queue_of(unit), self.cloud, self.runs))
+        self.pumps.sort(key=lambda pump: not isinstance(pump, StreamPump))
