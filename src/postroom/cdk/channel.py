@@ -27,6 +27,7 @@ class Channel:
     queue: sqs.IQueue
     dead_letters: sqs.IQueue
     topic_arn = ""
+    bucket_path = ""  # the construct of a bucket that is the source
     publisher: DeployedService | None = None  # if the source is a postroom service
     feed: CfnResource | None = None  # the subscription or rule that fills the queue
 
@@ -73,11 +74,11 @@ class Channel:
         _set_json(subscription, "FilterPolicy", policy)
 
     def _subscribe(self, topic_arn: str, *, raw: bool) -> sns.CfnSubscription:
+        self._check_region(topic_arn)
         subscription = sns.CfnSubscription(
             self._scope,
             "FifoSubscription" if self.handler.ordered else "Subscription",
             topic_arn=topic_arn,
-            region=self._other_region(topic_arn),
             protocol="sqs",
             endpoint=self.queue.queue_arn,
             raw_message_delivery=raw,
@@ -89,9 +90,13 @@ class Channel:
         self.topic_arn, self.feed = topic_arn, subscription
         return subscription
 
-    def _other_region(self, arn: str) -> str | None:
-        region = None if Token.is_unresolved(arn) else arn.split(":")[3]
-        return None if region == Stack.of(self._scope).region else region
+    def _check_region(self, topic_arn: str) -> None:
+        here = Stack.of(self._scope).region
+        if not Token.is_unresolved(topic_arn + here) and (there := topic_arn.split(":")[3]) != here:
+            raise ValueError(
+                f"its topic is in {there} and the stack in {here}, and SNS can't dead-letter across regions: "
+                f"deploy to {there}, or subscribe a queue yourself and read it with SqsQueue"
+            )
 
     def _match(self, source: EventBridge, bus: str | None) -> None:
         target = events.CfnRule.TargetProperty(
@@ -106,6 +111,7 @@ class Channel:
         self._admit("events", rule.attr_arn)
 
     def _watch(self, source: S3Bucket, bucket: s3.IBucket) -> None:
+        self.bucket_path = bucket.node.path
         narrowed = s3.NotificationKeyFilter(prefix=source.prefix or None, suffix=source.suffix or None)
         filters = [narrowed] if source.prefix or source.suffix else []
         for event in dict.fromkeys(source.events):
@@ -138,5 +144,6 @@ class Channel:
 
 
 def _set_json(resource: CfnResource, name: str, document: object) -> None:
-    # As text, because CDK drops a null from a list and CloudFormation refuses one.
-    resource.add_property_override(name, json.dumps(document, separators=(",", ":"), default=dict))
+    text = json.dumps(document, separators=(",", ":"), default=dict)
+    # CDK drops a null from a list and CloudFormation refuses one, but both take the document as text.
+    resource.add_property_override(name, text if "null" in text else json.loads(text))

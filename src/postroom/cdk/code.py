@@ -9,6 +9,7 @@ from aws_cdk import aws_ecs as ecs
 from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
+from postroom.cdk.bundling import Bundle, bundle, image_context
 from postroom.cdk.settings import Settings
 from postroom.service.app import Service
 from postroom.service.loading import reference_to
@@ -23,11 +24,10 @@ class ServiceCode:
         self.architecture = lambda_.Architecture.ARM_64 if self._arm else lambda_.Architecture.X86_64
         self.cpu_architecture = ecs.CpuArchitecture.ARM64 if self._arm else ecs.CpuArchitecture.X86_64
         self.for_lambda: lambda_.Code
+        self._bundle: Bundle | None = None
         sandboxed = scope.node.try_get_context(SANDBOX_CONTEXT)
         self.is_bundled = sandboxed is None
         if self.is_bundled:
-            from postroom.cdk.bundling import bundle
-
             self.reference = reference_to(service)
             built = bundle(
                 service, architecture=settings.architecture, python_version=settings.python_version
@@ -37,7 +37,6 @@ class ServiceCode:
         else:
             references = json.loads(sandboxed) if isinstance(sandboxed, str) else sandboxed
             self.reference = references.get(service.name) or reference_to(service)
-            self._bundle = None
             version = settings.python_version or f"{sys.version_info.major}.{sys.version_info.minor}"
             self.for_lambda = lambda_.Code.from_inline("raise SystemExit('synthesized for the sandbox')")
         self.runtime = lambda_.Runtime(
@@ -48,7 +47,5 @@ class ServiceCode:
     def image(self) -> ecs.ContainerImage:
         if self._bundle is None:
             return ecs.ContainerImage.from_registry("synthesized-for-the-sandbox")
-        from postroom.cdk.bundling import image_context
-
         platform = ecr_assets.Platform.LINUX_ARM64 if self._arm else ecr_assets.Platform.LINUX_AMD64
         return ecs.ContainerImage.from_asset(str(image_context(self._bundle)), platform=platform)

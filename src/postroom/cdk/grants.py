@@ -32,9 +32,8 @@ def grant_handling(role: iam.IRole, resources: Resources, channel: Channel) -> N
     own_items = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": [f"{handler.name}#*"]}}
     allow(role, "dynamodb", _inbox_actions(handler), [resources.inbox.table_arn], own_items)
     if handler.has_inbox:
-        _on_objects(
-            role, resources.wiring.bucket, resources.data_key, ["GetObject", "PutObject"], BODY_PREFIX
-        )
+        bodies = f"{BODY_PREFIX}{handler.name}/"
+        _on_objects(role, resources.wiring.bucket, resources.data_key, ["GetObject", "PutObject"], bodies)
     if publisher := channel.publisher:
         _on_objects(role, publisher.bucket_name, publisher.encryption_key, ["GetObject"], PAYLOAD_PREFIX)
     allow(role, "sqs", _RECEIVE, [channel.queue.queue_arn])

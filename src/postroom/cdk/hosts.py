@@ -64,7 +64,7 @@ def make_host(
     function, role = make_function(
         scope,
         code,
-        resources.settings,
+        resources,
         entry="postroom.consume.entry.handle",
         description=f"postroom {declared.kind} {declared.name} of service {declared.service}",
         timeout=declared.invocation_timeout if isinstance(declared, Consumer) else declared.timeout,

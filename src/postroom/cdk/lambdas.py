@@ -13,18 +13,19 @@ from constructs import Construct
 from postroom.cdk.channel import Channel
 from postroom.cdk.code import ServiceCode
 from postroom.cdk.policy import acknowledge
+from postroom.cdk.quotas import check_environment
+from postroom.cdk.resources import Resources
 from postroom.cdk.settings import Settings
 from postroom.service.handlers import Consumer
 
 _SIZED = "set it on the decorator"
-_SHARED = "postroom sets it"
 _REFUSED_OPTIONS = {
     "timeout": _SIZED,
     "memory_size": f"{_SIZED}, or in sizes=",
     "architecture": "set it on Messaging",
     "runtime": "set python_version on Messaging",
     "role": "add grants to Messaging.roles",
-    **dict.fromkeys(("code", "handler"), _SHARED),
+    **dict.fromkeys(("code", "handler"), "postroom sets it"),
 }
 
 
@@ -37,7 +38,7 @@ def make_log_group(scope: Construct, settings: Settings) -> logs.LogGroup:
 def make_function(
     scope: Construct,
     code: ServiceCode,
-    settings: Settings,
+    resources: Resources,
     *,
     entry: str,
     description: str,
@@ -50,7 +51,7 @@ def make_function(
     if refused := sorted(_REFUSED_OPTIONS.keys() & options.keys()):
         raise ValueError(f"function_options can't hold {refused[0]}: {_REFUSED_OPTIONS[refused[0]]}")
     role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
-    log_group = options.get("log_group") or make_log_group(scope, settings)
+    log_group = options.get("log_group") or make_log_group(scope, resources.settings)
     log_group.grant_write(role)
     if options.get("vpc"):
         policy = "service-role/AWSLambdaVPCAccessExecutionRole"
@@ -66,6 +67,7 @@ def make_function(
         "log_group": log_group,
         "environment": {**options.get("environment", {}), **environment},
     }
+    check_environment(props["environment"], resources.name_lengths)
     function = lambda_.Function(
         scope,
         "Function",

@@ -17,11 +17,14 @@ from aws_cdk import aws_sqs as sqs
 from aws_cdk.aws_logs import RetentionDays
 from constructs import Construct, IConstruct
 
+from postroom.cdk.alarms import make_alarms
 from postroom.cdk.channel import Channel
 from postroom.cdk.code import ServiceCode
+from postroom.cdk.dashboard import make_dashboard
 from postroom.cdk.grants import grant_transactions
 from postroom.cdk.hosts import Host, make_host
 from postroom.cdk.outputs import add_outputs
+from postroom.cdk.quotas import check_notifications, check_stack_size
 from postroom.cdk.relays import make_publisher, make_relay
 from postroom.cdk.resources import Resources
 from postroom.cdk.settings import Architecture, Relay, Settings, require_known, retention
@@ -35,6 +38,7 @@ from postroom.core.wiring import Wiring
 from postroom.service import options
 from postroom.service.app import Service, declaration_of
 from postroom.service.handlers import Function, Handler, Worker
+from postroom.service.sources import S3Bucket
 
 BoundSource = sqs.IQueue | sns.ITopic | s3.IBucket | events.IEventBus | DeployedService
 
@@ -111,6 +115,11 @@ class Messaging(Construct):
         self.functions = {name: each for name, each in computes.items() if isinstance(each, lambda_.Function)}
         self.workers = {name: each for name, each in computes.items() if isinstance(each, ecs.FargateService)}
 
+        relays = {name: self.functions[name] for name in (RELAY, PUBLISHER) if name in self.functions}
+        self.alarms = make_alarms(Construct(self, "Alarms"), resources, self._channels, relays, alarm_topic)
+        self.dashboard = make_dashboard(self, resources.wiring, self._channels, relays, self.alarms.values())
+        self._check_quotas()
+
     def grant_publish(self, grantee: iam.IGrantable, *, uses: Iterable[Table] = ()) -> dict[str, str]:
         """Let compute of your own call `app.transaction()`. Returns the environment to give it."""
         with options.blaming("grant_publish"):
@@ -171,6 +180,15 @@ class Messaging(Construct):
         self._hosts[PUBLISHER] = Host(
             *make_publisher(scope, code, resources, channels, given.get(PUBLISHER, {}), self._declaration)
         )
+
+    def _check_quotas(self) -> None:
+        with options.blaming(f"service {self._declaration.name!r}"):
+            check_stack_size(self, len(self._declaration.functions))
+            check_notifications(
+                (name, channel.bucket_path, channel.handler.source)
+                for name, channel in self._channels.items()
+                if isinstance(channel.handler.source, S3Bucket)
+            )
 
     def _order_deployment(self) -> None:
         # Any handler may publish any event, so the service's own subscriptions come before all of its

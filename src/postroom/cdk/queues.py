@@ -1,16 +1,16 @@
 """A handler's queue and its dead-letter queue."""
 
-from aws_cdk import Aws, Duration, Fn, Stack, Token
+from aws_cdk import Aws, Duration, Fn, Stack
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from postroom.cdk.policy import acknowledge
+from postroom.cdk.quotas import longest_generated_name
 from postroom.cdk.resources import Resources
 from postroom.core.limits import BACKSTOP_RECEIVES, QUEUE_RETENTION
 from postroom.service.handlers import Consumer, Handler
 
 _MAX_NAME = 80
-_RANDOM_SUFFIX = 13
 _WORKER_VISIBILITY = 60  # the worker's heartbeat extends it
 
 
@@ -66,8 +66,7 @@ def _keep_name_short(queue: sqs.Queue, stem: str) -> None:
     """CloudFormation cuts a name that it generates to 80 characters, and only then adds ".fifo"."""
     stack, resource = Stack.of(queue), queue.node.default_child
     assert isinstance(resource, sqs.CfnQueue)
-    generated = f"{stack.stack_name}-{stack.get_logical_id(resource)}-{'x' * _RANDOM_SUFFIX}.fifo"
-    if Token.is_unresolved(stack.stack_name) or len(generated) > _MAX_NAME:
-        # The tail of the stack's id sets stages apart, and a new stack from a deleted one's queues.
-        tail = Fn.select(4, Fn.split("-", Fn.select(2, Fn.split("/", Aws.STACK_ID))))
-        resource.queue_name = f"{stem}-{stack.get_logical_id(resource)[-8:]}-{tail}.fifo"
+    if longest_generated_name(queue) + len(".fifo") > _MAX_NAME:
+        # A piece of the stack's id sets stages apart, and a new stack from a deleted one's queues.
+        piece = Fn.select(0, Fn.split("-", Fn.select(2, Fn.split("/", Aws.STACK_ID))))
+        resource.queue_name = f"{stem}-{stack.get_logical_id(resource)[-8:]}-{piece}.fifo"

@@ -95,7 +95,7 @@ def _make(
     function, role = make_function(
         scope,
         code,
-        resources.settings,
+        resources,
         entry=f"postroom.relay.entry.{trigger}",
         description=f"postroom {scope.node.id.lower()} of service {service}",
         timeout=_TIMEOUT,

@@ -12,6 +12,7 @@ from aws_cdk import aws_sns as sns
 from constructs import Construct
 
 from postroom.cdk.policy import acknowledge
+from postroom.cdk.quotas import longest_generated_name
 from postroom.cdk.settings import Settings, require_known
 from postroom.cdk.tables import checked_table, make_table
 from postroom.core.table import Table
@@ -91,6 +92,12 @@ class Resources:
             outbox_retention=settings.outbox_retention,
             inbox_retention=settings.inbox_retention,
         )
+        made = {self.wiring.outbox: self.outbox, self.wiring.inbox: self.inbox} | {
+            self.wiring.tables[name]: table
+            for name, table in self.tables.items()
+            if name not in existing_tables
+        }
+        self.name_lengths = {token: longest_generated_name(table) for token, table in made.items()}
 
     def environment(
         self, uses: Iterable[Table] = (), *, inbox: bool = False, topic: bool = False

@@ -74,7 +74,7 @@ def checked_table(declared: Table, bound: dynamodb.ITable) -> dynamodb.ITable:
     schemas = {None: resolve(resource.key_schema)} | {
         each["indexName"]: each["keySchema"] for each in indexes
     }
-    for index, keys in {None: declared.keys, **declared.indexes}.items():
+    for index, keys in [(None, declared.keys), *declared.indexes.items()]:
         found = [f"{key['attributeName']} ({kinds[key['attributeName']]})" for key in schemas.get(index, ())]
         if found != (wanted := [f"{key.name} ({key.kind})" for key in keys]):
             raise ValueError(

@@ -1,0 +1,161 @@
+"""A service's alarms. docs/runbook.md has a section for each."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import NamedTuple
+
+from aws_cdk import Duration
+from aws_cdk import aws_cloudwatch as cloudwatch
+from aws_cdk import aws_cloudwatch_actions as actions
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_sns as sns
+from constructs import Construct
+
+from postroom.cdk.channel import Channel
+from postroom.cdk.metrics import emitted
+from postroom.cdk.resources import Resources
+from postroom.core.limits import DAY, MINUTE, QUEUE_RETENTION
+from postroom.core.telemetry import PUBLISHER, RELAY, Metric
+from postroom.service.active_hours import ActiveHours
+from postroom.service.handlers import Handler, Worker
+
+_LAG = 5 * MINUTE
+_BACKLOG_AGE = 15 * MINUTE
+
+
+class _Watch(NamedTuple):
+    """Raised when `breaches` of the last three five-minute periods reach `threshold`."""
+
+    name: str
+    meaning: str
+    metric: cloudwatch.Metric | cloudwatch.MathExpression
+    threshold: float = 1
+    breaches: int = 1
+    is_heartbeat: bool = False  # raised below the threshold, and by silence
+
+
+def make_alarms(
+    scope: Construct,
+    resources: Resources,
+    channels: Mapping[str, Channel],
+    relays: Mapping[str, lambda_.Function],
+    topic: sns.ITopic | None,
+) -> dict[str, cloudwatch.Alarm]:
+    watches = [*_of_outbox(resources, relays), _of_topic(resources.topic)]
+    watches += [watch for channel in channels.values() for watch in _of_handler(resources, channel)]
+    alarms = {watch.name: _alarm(scope, resources.wiring.service, watch) for watch in watches}
+    if topic is not None:
+        for alarm in alarms.values():
+            alarm.add_alarm_action(actions.SnsAction(topic))
+            alarm.add_ok_action(actions.SnsAction(topic))
+    return alarms
+
+
+def _of_outbox(resources: Resources, relays: Mapping[str, lambda_.Function]) -> Iterator[_Watch]:
+    wiring = resources.wiring
+    yield _Watch(
+        "outbox-lag",
+        "a committed event has waited five minutes to be published",
+        emitted(wiring, Metric.OUTBOX_LAG, PUBLISHER),
+        _LAG,
+    )
+    yield _Watch(
+        "publisher-not-running",
+        "the polling publisher has stopped, so nothing repairs the stream or sends delayed events",
+        emitted(wiring, Metric.PUBLISHER_RUNS, PUBLISHER),
+        breaches=3,
+        is_heartbeat=True,
+    )
+    errors = [emitted(wiring, Metric.RELAY_ERRORS, name) for name in relays]
+    crashes = [function.metric_errors() for function in relays.values()]
+    yield _Watch("relay-errors", "publishing keeps failing", _total(*errors, *crashes), breaches=2)
+    yield _Watch(
+        "unpublishable-rows",
+        "AWS refuses an outbox row, which holds up its key",
+        _total(*(emitted(wiring, Metric.UNPUBLISHABLE_ROWS, name) for name in relays)),
+    )
+    if RELAY in relays:
+        yield _Watch(
+            "stream-iterator-age",
+            "the stream relay is five minutes behind the outbox",
+            relays[RELAY].metric("IteratorAge", statistic="Maximum"),
+            _LAG * 1000,
+        )
+
+
+def _of_topic(topic: sns.ITopic) -> _Watch:
+    outcomes = ("Failed", "RedrivenToDlq", "FailedToRedriveToDlq")
+    return _Watch(
+        "refused-deliveries",
+        "SNS could not put an event on a subscriber's queue",
+        _total(*(topic.metric(f"NumberOfNotifications{each}", statistic="Sum") for each in outcomes)),
+    )
+
+
+def _of_handler(resources: Resources, channel: Channel) -> Iterator[_Watch]:
+    handler = channel.handler
+    # The queue's depth keeps it raised while dead letters wait. Our own count raises it at once, where
+    # the metrics of a queue that has been idle take a quarter of an hour to resume.
+    yield _Watch(
+        f"dead-letters:{handler.name}",
+        "messages are waiting as dead letters",
+        _total(
+            channel.dead_letters.metric_approximate_number_of_messages_visible(),
+            emitted(resources.wiring, Metric.DEAD_LETTERS, handler.name),
+        ),
+    )
+    yield _Watch(
+        f"oldest-message:{handler.name}",
+        "a message has been on the queue for longer than its retries explain",
+        channel.queue.metric_approximate_age_of_oldest_message(),
+        _tolerable_age(handler),
+        breaches=2,
+    )
+
+
+def _tolerable_age(handler: Handler) -> int:
+    first, longest = handler.backoff
+    age = (
+        _BACKLOG_AGE
+        + handler.timeout
+        + sum(min(first * 2**n, longest) for n in range(handler.max_attempts - 1))
+    )
+    if isinstance(handler, Worker) and handler.active_hours:
+        age += _longest_break(handler.active_hours)
+    # However patient the handler, somebody must hear of it before SQS drops the message.
+    return math.ceil(min(age, QUEUE_RETENTION - 4 * DAY))
+
+
+def _longest_break(hours: ActiveHours) -> int:
+    # Any fortnight shows the weekly pattern, and a fixed one keeps the template the same.
+    step, start = 5 * MINUTE, 1_700_000_000
+    runs = groupby(hours.includes(moment) for moment in range(start, start + 14 * DAY, step))
+    return step * max((len(list(run)) for active, run in runs if not active), default=0)
+
+
+def _total(*metrics: cloudwatch.Metric) -> cloudwatch.MathExpression:
+    """A count that is only emitted when it isn't zero would otherwise blank the whole sum."""
+    named = {f"m{number}": metric for number, metric in enumerate(metrics)}
+    return cloudwatch.MathExpression(
+        expression=" + ".join(f"FILL({name}, 0)" for name in named),
+        using_metrics=named,
+        period=Duration.minutes(5),
+    )
+
+
+def _alarm(scope: Construct, service: str, watch: _Watch) -> cloudwatch.Alarm:
+    compare, missing = cloudwatch.ComparisonOperator, cloudwatch.TreatMissingData
+    return cloudwatch.Alarm(
+        scope,
+        watch.name,
+        alarm_description=f"{watch.name} in postroom service {service}: {watch.meaning}.",
+        metric=watch.metric,
+        threshold=watch.threshold,
+        comparison_operator=(
+            compare.LESS_THAN_THRESHOLD if watch.is_heartbeat else compare.GREATER_THAN_OR_EQUAL_TO_THRESHOLD
+        ),
+        evaluation_periods=3,
+        datapoints_to_alarm=watch.breaches,
+        treat_missing_data=missing.BREACHING if watch.is_heartbeat else missing.NOT_BREACHING,
+    )

@@ -1,0 +1,81 @@
+"""A service's dashboard: its alarms, then the path of a message from the outbox to the handlers."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from aws_cdk import Duration
+from aws_cdk import aws_cloudwatch as cloudwatch
+from aws_cdk import aws_lambda as lambda_
+from constructs import Construct
+
+from postroom.cdk.channel import Channel
+from postroom.cdk.metrics import emitted
+from postroom.core.telemetry import PUBLISHER, RELAY, Metric
+from postroom.core.wiring import Wiring
+
+_ROW = 24
+_OUTCOMES = {
+    Metric.HANDLED: "Handled",
+    Metric.FAILED_ATTEMPTS: "Failed attempts",
+    Metric.DEAD_LETTERS: "New dead letters",
+    Metric.DUPLICATES: "Duplicates absorbed",
+    Metric.HANDED_BACK: "Handed back, no attempt spent",
+    Metric.HELD: "Held behind a parked key",
+}
+
+
+def make_dashboard(
+    scope: Construct,
+    wiring: Wiring,
+    channels: Mapping[str, Channel],
+    relays: Mapping[str, lambda_.Function],
+    alarms: Iterable[cloudwatch.Alarm],
+) -> cloudwatch.Dashboard:
+    def ours(title: str, metric: Metric, names: Iterable[str]) -> cloudwatch.GraphWidget:
+        return _graph(title, {name: emitted(wiring, metric, name) for name in names})
+
+    def queued(title: str, metric: Callable[[Channel], cloudwatch.Metric]) -> cloudwatch.GraphWidget:
+        return _graph(title, {name: metric(channel) for name, channel in channels.items()})
+
+    status = cloudwatch.AlarmStatusWidget(
+        title=f"postroom service {wiring.service}",
+        alarms=list(alarms),
+        sort_by=cloudwatch.AlarmStatusWidgetSortBy.STATE_UPDATED_TIMESTAMP,
+        width=_ROW,
+        height=4,
+    )
+    outbox = [
+        ours("Published", Metric.PUBLISHED, relays),
+        ours("Outbox lag (s)", Metric.OUTBOX_LAG, [PUBLISHER]),
+        ours("Relay errors", Metric.RELAY_ERRORS, relays),
+    ]
+    if RELAY in relays:
+        age = relays[RELAY].metric("IteratorAge", statistic="Maximum")
+        outbox.append(_graph("Stream iterator age (ms)", {RELAY: age}))
+    rows: list[list[cloudwatch.IWidget]] = [[status], [*outbox]]
+    if channels:
+        rows += [
+            [
+                queued("Waiting", lambda each: each.queue.metric_approximate_number_of_messages_visible()),
+                queued(
+                    "In flight", lambda each: each.queue.metric_approximate_number_of_messages_not_visible()
+                ),
+                queued(
+                    "Oldest message (s)", lambda each: each.queue.metric_approximate_age_of_oldest_message()
+                ),
+                queued(
+                    "Dead letters waiting",
+                    lambda each: each.dead_letters.metric_approximate_number_of_messages_visible(),
+                ),
+            ],
+            [ours(title, metric, channels) for metric, title in _OUTCOMES.items()],
+        ]
+    return cloudwatch.Dashboard(scope, "Dashboard", widgets=rows)
+
+
+def _graph(title: str, lines: Mapping[str, cloudwatch.Metric]) -> cloudwatch.GraphWidget:
+    minute = Duration.minutes(1)
+    return cloudwatch.GraphWidget(
+        title=title,
+        left=[metric.with_(label=label, period=minute) for label, metric in lines.items()],
+        width=_ROW // 4,
+    )
