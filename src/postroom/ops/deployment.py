@@ -1,0 +1,124 @@
+"""Finding a deployed service from its stack's outputs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import boto3
+from botocore.exceptions import ClientError
+
+from postroom.core.aws import Clients, Json, default_clients, error_code
+from postroom.core.errors import Misconfigured, PostroomError
+from postroom.core.manifest import DeployedHandler, Manifest, read_manifests
+from postroom.storage.inbox import Inbox
+from postroom.storage.ordering import Ordering
+from postroom.storage.store import Store
+
+
+class Refused(PostroomError, ValueError):
+    """An operator's request can't be carried out as given. Nothing was changed."""
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """One service in one stack, and the clients that reach it."""
+
+    manifest: Manifest
+    clients: Clients
+    stack: str
+
+    @staticmethod
+    def find(
+        service_name: str | None = None, stack: str | None = None, session: boto3.Session | None = None
+    ) -> "Deployment":
+        """The one deployment that matches. Raises Misconfigured if there is none, or several."""
+        clients = default_clients() if session is None else Clients(session)
+        deployed = list(_deployments(clients, stack))
+        found = [each for each in deployed if service_name in (None, each.service)]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            choice = "--service" if len({each.stack for each in found}) == 1 else "--stack"
+            raise Misconfigured(f"several deployments match ({_listed(found)}): choose one with {choice}")
+        wanted = "postroom service" if service_name is None else f"service {service_name!r}"
+        place = f"stack {stack!r}" if stack else f"region {clients.session.region_name}"
+        fix = f"it has {_listed(deployed)}" if deployed else "deploy it, or check --profile and --region"
+        raise Misconfigured(f"there is no {wanted} in {place}: {fix}")
+
+    @property
+    def service(self) -> str:
+        return self.manifest.wiring.service
+
+    @property
+    def store(self) -> Store:
+        return Store(self.manifest.wiring, self.clients)
+
+    def handler(self, name: str) -> DeployedHandler:
+        if name not in self.manifest.handlers:
+            known = ", ".join(sorted(self.manifest.handlers)) or "none"
+            raise Refused(f"stack {self.stack} has no handler {name!r}; it has: {known}")
+        return self.manifest.handlers[name]
+
+    def inbox(self, handler: DeployedHandler) -> Inbox:
+        return Inbox(self.store, handler.name)
+
+    def ordering(self, handler: DeployedHandler) -> Ordering:
+        return Ordering(self.inbox(handler), handler.queue_url)
+
+    def source_of(self, handler: DeployedHandler) -> "Deployment":
+        """The deployment whose outbox feeds the handler. Its topic tells one stage from another."""
+        if handler.source != "service":
+            raise Refused(
+                f"{handler.name} is fed by a source with no outbox ({handler.source}): "
+                "send its messages again from there"
+            )
+        if not handler.source_service:
+            return self
+        for other in self.neighbours():
+            if other.manifest.wiring.topic == handler.source_topic:
+                return other
+        raise Misconfigured(
+            f"{handler.name} is fed by service {handler.source_service!r}, and no stack in this account and "
+            f"region has its topic {handler.source_topic}"
+        )
+
+    def neighbours(self) -> list["Deployment"]:
+        """Every other service in the account and region."""
+        everyone = _deployments(self.clients, None)
+        return [each for each in everyone if (each.stack, each.service) != (self.stack, self.service)]
+
+
+def has_inbox(handler: DeployedHandler) -> bool:
+    return handler.delivery != "at_least_once"
+
+
+def parks(handler: DeployedHandler) -> bool:
+    """Whether the handler keeps each key's state, and so refuses what would be out of order."""
+    return handler.ordered and handler.delivery == "transactional"
+
+
+def _listed(deployments: list[Deployment]) -> str:
+    return ", ".join(f"{each.service} in stack {each.stack}" for each in deployments)
+
+
+def _deployments(clients: Clients, stack: str | None) -> Iterator[Deployment]:
+    for described in _stacks(clients, stack):
+        for manifest in read_manifests(each["OutputValue"] for each in described.get("Outputs", ())):
+            yield Deployment(manifest, clients, described["StackName"])
+
+
+def _stacks(clients: Clients, stack: str | None) -> Iterator[Json]:
+    request: Json = {"StackName": stack} if stack else {}
+    while True:
+        try:
+            reply = clients.call("cloudformation", "describe_stacks", **request)
+        except ClientError as error:
+            if not stack or error_code(error) != "ValidationError":
+                raise
+            raise Misconfigured(
+                f"there is no stack {stack!r} in region {clients.session.region_name}: "
+                "check --stack, --profile and --region"
+            ) from None
+        yield from reply["Stacks"]
+        if not reply.get("NextToken"):
+            return
+        request["NextToken"] = reply["NextToken"]

@@ -1,0 +1,31 @@
+"""Going through long work at a set rate, and saying how far it has got."""
+
+import math
+import time
+from collections.abc import Callable
+
+from postroom.ops.deployment import Refused
+
+Progress = Callable[[int], None]  # called with the number of items just finished
+
+# One step in 20 s at the slowest, which keeps a browser's messages hidden between steps.
+_LEAST_RATE = 0.05
+
+
+class Pace:
+    def __init__(self, rate: float | None, progress: Progress | None) -> None:
+        if rate is not None and not _LEAST_RATE <= rate < math.inf:
+            raise Refused(f"the rate is in messages a second, and at least {_LEAST_RATE}, not {rate}")
+        self._interval = 1 / rate if rate else 0.0
+        self._progress = progress
+        self._next_at = 0.0
+
+    def wait(self) -> None:
+        """Call before each item. A slow item earns no burst afterwards."""
+        if (early := self._next_at - time.monotonic()) > 0:
+            time.sleep(early)
+        self._next_at = time.monotonic() + self._interval
+
+    def finished(self, count: int = 1) -> None:
+        if self._progress:
+            self._progress(count)
