@@ -3,15 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Box", "SandboxError", "sandbox"]
+__all__ = ["Box", "HandlerRun", "SandboxError", "explore", "run_handler", "sandbox"]
 
 if TYPE_CHECKING:
     from postroom.testing.box import Box
     from postroom.testing.errors import SandboxError
+    from postroom.testing.exploring.search import explore
+    from postroom.testing.in_memory import HandlerRun, run_handler
     from postroom.testing.opening import sandbox
 else:
     # Loaded on first use: pytest imports the plugin in every project, and `run_handler` needs no moto.
-    _HOMES = {"Box": "box", "SandboxError": "errors", "sandbox": "opening"}
+    _HOMES = {
+        "Box": "box",
+        "SandboxError": "errors",
+        "sandbox": "opening",
+        "explore": "exploring.search",
+        "HandlerRun": "in_memory",
+        "run_handler": "in_memory",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

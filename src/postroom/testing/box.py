@@ -4,7 +4,6 @@ import json
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from postroom.core.clock import now_ms
@@ -18,6 +17,7 @@ from postroom.storage import payloads
 from postroom.storage.values import from_item
 from postroom.testing.draining import Drain
 from postroom.testing.errors import SandboxError
+from postroom.testing.inspection import envelope_in
 from postroom.testing.lambdas import call_entry_point
 from postroom.testing.pumps.stream import StreamPump
 from postroom.testing.system import System, Target
@@ -70,7 +70,8 @@ class Box:
         request: dict[str, Any] = {"QueueUrl": system.deployed(unit).queue_url, "MessageBody": text}
         if system.queue_of(unit).fifo_queue:
             fresh = uuid.uuid4().hex
-            group = group_id(ordering_key or _key_in(text) or fresh)
+            envelope = envelope_in(text)
+            group = group_id(ordering_key or (envelope and envelope.key) or fresh)
             request |= {"MessageGroupId": group, "MessageDeduplicationId": fresh}
         if attributes:
             request["MessageAttributes"] = {
@@ -100,7 +101,7 @@ class Box:
         events = {}
         for service, manifest in system.manifests.items():
             for _, body, *_ in list(system.cloud.sns.get_topic(manifest.wiring.topic).sent_notifications):
-                if (envelope := _envelope_in(body)) and envelope.type in type_names(event_type):
+                if (envelope := envelope_in(body)) and envelope.type in type_names(event_type):
                     with system.unobserved():
                         data = envelope.data or payloads.load(system.store(service), envelope.dataref or "")
                     events[envelope.id] = cast(_Event, parse_event(event_type, data))
@@ -189,14 +190,3 @@ class Box:
             epoch="sandbox" if key else None,
             sequence=self._sequences[unit, key] if key else None,
         ).encode()
-
-
-def _envelope_in(body: str) -> Envelope | None:
-    with suppress(ValueError, AttributeError):
-        return Envelope.decode(body)
-    return None
-
-
-def _key_in(body: str) -> str | None:
-    envelope = _envelope_in(body)
-    return envelope.key if envelope else None

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from postroom.core.clock import now_ms
-from postroom.storage.inbox import Record, Status
-from postroom.storage.records import from_stored
+from postroom.storage.inbox import Status
 from postroom.testing.emulator.calls import ACCOUNT, REGION
 from postroom.testing.emulator.queues import FaithfulQueue, QueuedMessage
 from postroom.testing.errors import SandboxError
+from postroom.testing.inspection import due_rows, inbox_records
 from postroom.testing.lambdas import call_entry_point
 from postroom.testing.pumps.stream import StreamPump
 from postroom.testing.runs import Run
@@ -121,11 +121,7 @@ class Drain:
                 self._system.clock.advance((min(leases) + 1 - now_ms()) / 1000)
 
     def _leases(self, unit: Unit) -> list[int]:
-        inbox = self._system.cloud.dynamodb.get_table(self._system.manifests[unit.service].wiring.inbox)
-        items = (item for item in inbox.all_items() if item.hash_key.value.startswith(f"{unit.name}#message"))
-        records = (
-            from_stored(Record, item.to_json()["Attributes"]) for item in items if "lease_ms" in item.attrs
-        )
+        records = inbox_records(self._system, unit)
         return [
             each.lease_ms for each in records if each.status == Status.RUNNING and each.lease_ms >= now_ms()
         ]
@@ -134,7 +130,7 @@ class Drain:
         """Run those that have work. A row that can never be published is left after a few tries."""
         ran = False
         for unit in self._publishers:
-            minute, due = int(time.time() // 60), self._due_rows(unit)
+            minute, due = int(time.time() // 60), due_rows(self._system, unit.service)
             ticks = (
                 bool(self._system.declarations[unit.service].schedules) and self._ticked.get(unit) != minute
             )
@@ -148,16 +144,10 @@ class Drain:
                 raise_what_aws_would_refuse(self._system)
                 if not run.failed:
                     self._ticked[unit] = minute
-                left = self._due_rows(unit)
+                left = due_rows(self._system, unit.service)
                 stuck = (run.failed or left) and left >= due and self._system.faults.enqueued.total() == sent
                 self._publisher_failures[unit] = self._publisher_failures[unit] + 1 if stuck else 0
         return ran
-
-    def _due_rows(self, unit: Unit) -> int:
-        outbox = self._system.cloud.dynamodb.get_table(self._system.manifests[unit.service].wiring.outbox)
-        with self._system.cloud.lock:
-            due_times = [item.attrs["due_ms"] for item in outbox.all_items() if "shard" in item.attrs]
-        return sum(int(each.value) <= now_ms() for each in due_times)
 
     def _why_endless(self) -> str:
         backlog = {

@@ -48,6 +48,11 @@ class Record:
     service: str  # the postroom service that it belongs to
     call: Call
     outcome: str = "pending"  # "ok", "refused", or the kind of fault that it met
+    reply: Reply | None = None  # AWS's, even if the caller never got it
+
+    @property
+    def applied(self) -> bool:
+        return self.reply is not None and self.reply.status < 300
 
     @property
     def operation(self) -> str:
@@ -66,19 +71,20 @@ class Fault:
     times: float = 1
     code: str = ""
     fired: int = 0
+    settled: threading.Event = field(default_factory=threading.Event)  # it has fired, or been released
     _seen: int = 0
-    _reached: threading.Event = field(default_factory=threading.Event)
     _released: threading.Event = field(default_factory=threading.Event)
 
     def wait(self, timeout: float = 30) -> None:
         """Block until the fault has fired."""
-        if not self._reached.wait(timeout):
+        if not (self.settled.wait(timeout) and self.fired):
             raise SandboxError(f"no call met the {self.kind} fault within {timeout} s")
 
     def release(self) -> None:
         """Let stalled calls go on, and hit no more."""
         self.times = 0
         self._released.set()
+        self.settled.set()
 
     def _hits(self, record: Record) -> bool:
         if not self.matches(record):
@@ -92,6 +98,7 @@ class Faults:
         self.calls: list[Record] = []
         self.keeps_calls = True
         self.enqueued: Counter[str] = Counter()  # messages so far, by queue name
+        self.bodies: list[tuple[str, str]] = []  # each one's queue name and body
         self._system = system
         self._faults: list[Fault] = []
         self._duplicates: set[tuple[str, int]] = set()
@@ -153,7 +160,9 @@ class Faults:
         for fault in faults:
             fault.release()
 
-    def copies(self, queue: FaithfulQueue) -> int:
+    def copies(self, queue: FaithfulQueue, body: str) -> int:
+        if self.keeps_calls:
+            self.bodies.append((queue.name, body))
         self.enqueued[queue.name] += 1
         return 2 if (queue.name, self.enqueued[queue.name]) in self._duplicates else 1
 
@@ -172,23 +181,28 @@ class Faults:
             fault = next(iter([each for each in self._faults if each._hits(record)]), None)
             if fault:
                 fault.fired += 1
+
+        def serve_and_record(call: Call) -> Reply:
+            record.reply = serve(call)
+            return record.reply
+
         if fault:
             record.outcome = fault.kind
-            return self._suffer(fault, call, serve, invocation)
-        reply = serve(call)
-        record.outcome = "ok" if reply.status < 300 else "refused"
+            return self._suffer(fault, call, serve_and_record, invocation)
+        reply = serve_and_record(call)
+        record.outcome = "ok" if record.applied else "refused"
         return reply
 
     def _suffer(self, fault: Fault, call: Call, serve: Serve, invocation: Invocation | None) -> Reply:
         if fault.kind == "stall":
             self._mark_stalled(invocation, True)
-            fault._reached.set()
+            fault.settled.set()
             fault._released.wait()
             self._mark_stalled(invocation, False)
             return serve(call)
         if fault.kind in ("die_after", "lose_reply"):
             serve(call)
-        fault._reached.set()
+        fault.settled.set()
         if fault.kind in ("throttle", "fail"):
             code = fault.code or _THROTTLES.get(call.service, "ThrottlingException")
             return protocols.refused(call, Refusal(code, "Injected by the sandbox"))

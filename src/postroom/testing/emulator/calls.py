@@ -40,6 +40,7 @@ class Call:
     access_key: str
     request: Request = field(repr=False)
     origin: Origin | None = field(default=None, repr=False)
+    served: int = 0  # its place in the order in which calls took effect
 
 
 class Refusal(ServiceException):

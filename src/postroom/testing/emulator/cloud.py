@@ -1,5 +1,6 @@
 """One sandbox's AWS: its state, and the way from a request to moto."""
 
+import itertools
 import threading
 import traceback
 from collections.abc import Callable
@@ -48,6 +49,7 @@ class Cloud:
         self.sqs = sqs_backends[ACCOUNT][REGION] = Sqs(lock=self.lock)
         self.sns = sns_backends[ACCOUNT][REGION] = Sns(sqs=self.sqs)
         self.control_plane = ControlPlane()
+        self._order = itertools.count(1)
         self.writes = 0  # to DynamoDB, that succeeded
         self.authorize: Callable[[Call], None] = lambda call: None  # raises Refusal
         self.intercept: Callable[[Call, Serve], Reply] = lambda call, serve: serve(call)
@@ -57,6 +59,7 @@ class Cloud:
 
     def serve(self, call: Call) -> Reply:
         with self.lock:
+            call.served = next(self._order)
             try:
                 return self._dispatch(call)
             except Refusal as refusal:

@@ -36,7 +36,7 @@ class FaithfulQueue(Queue):
     message_retention_period: int
     visibility_timeout: int
 
-    def start(self, lock: Any, copies: Callable[["FaithfulQueue"], int]) -> None:
+    def start(self, lock: Any, copies: Callable[["FaithfulQueue", str], int]) -> None:
         self.changed = threading.Condition(lock)
         self.closed = False
         self.deleted = 0
@@ -62,7 +62,10 @@ class FaithfulQueue(Queue):
             scope = message.group_id if self.deduplication_scope == "messageGroup" else None
             if self._deduplicator.is_repeat((scope, message.deduplication_id)):
                 return
-        self._messages += [message, *(copy.copy(message) for _ in range(self._copies(self) - 1))]
+        self._messages += [
+            message,
+            *(copy.copy(message) for _ in range(self._copies(self, message.body) - 1)),
+        ]
         self.changed.notify_all()
 
     def receivable(self, count: int) -> list[QueuedMessage]:

@@ -29,14 +29,14 @@ class Sqs(SQSBackend):
         super().__init__(region_name, account_id)
         self._lock = lock
         self.receiver: Origin | None = None  # of the call in hand
-        self.copies: Callable[[FaithfulQueue], int] = lambda queue: 1  # to store of the next message
+        self.copies: Callable[[FaithfulQueue, str], int] = lambda queue, body: 1  # how many to store
         self.move_tasks: dict[str, list[Json]] = {}
 
     def create_queue(self, name: str, tags: dict[str, str] | None = None, **kwargs: Any) -> FaithfulQueue:
         queue = cast(FaithfulQueue, super().create_queue(name, tags, **kwargs))
         if type(queue) is not FaithfulQueue:
             queue.__class__ = FaithfulQueue  # type: ignore[type-abstract]
-            queue.start(self._lock, lambda each: self.copies(each))
+            queue.start(self._lock, lambda each, body: self.copies(each, body))
         return queue
 
     def get_queue(self, queue_name: str) -> FaithfulQueue:

@@ -1,0 +1,1 @@
+"""`explore`: one scenario, rerun with a fault at each of its AWS calls."""

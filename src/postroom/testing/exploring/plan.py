@@ -1,0 +1,70 @@
+"""The faults worth trying, given the calls of a run that met none."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from postroom.testing.faults import Record
+from postroom.testing.system import System
+from postroom.testing.units import OPERATOR
+
+_READS = ("Get", "BatchGet", "Query", "Scan", "Head", "List", "Describe")
+_COMMITS = ("TransactWriteItems", "PublishBatch")
+_MEANINGS = {
+    "die_before": "{who} dies before its {call}",
+    "die_after": "{who} dies after its {call}",
+    "throttle": "{who}'s {call} is throttled",
+    "lose_reply": "the reply to {who}'s {call} is lost",
+    "stall": "{who} stalls before its {call}, and wakes after a twin has taken over",
+    "duplicate": "{who}'s {call} is delivered twice",
+}
+
+
+class Trial(NamedTuple):
+    kind: str
+    who: str
+    operation: str
+    nth: int
+
+    @property
+    def name(self) -> str:
+        return ":".join(map(str, self))
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self.kind].format(who=self.who, call=f"{self.operation} #{self.nth}")
+
+
+def trials_after(system: System) -> Iterator[Trial]:
+    def label(service: str, name: str) -> str:
+        return name if len(system.declarations) == 1 else f"{service}.{name}"
+
+    seen: Counter[tuple[str, str]] = Counter()
+    for record in system.faults.calls:
+        if record.who != OPERATOR and not _is_empty_poll(record):
+            call = (label(record.service, record.who), record.operation)
+            seen[call] += 1
+            yield from (Trial(kind, *call, seen[call]) for kind in _kinds(system, record))
+    for service, manifest in system.manifests.items():
+        for name in manifest.handlers:
+            queue = system.queue_of(system.unit(f"{service}.{name}"))
+            for nth in range(1, system.faults.enqueued[queue.name] + 1):
+                yield Trial("duplicate", label(service, name), "message", nth)
+
+
+def _kinds(system: System, record: Record) -> list[str]:
+    # A read changes nothing, so dying after it is the same as dying before it.
+    kinds = ["die_before"] if record.operation.startswith(_READS) else ["die_before", "die_after"]
+    declaration = system.declarations[record.service]
+    has_twins = record.who in declaration.handlers or record.who not in declaration.functions
+    return [
+        *kinds,
+        "throttle",
+        "lose_reply",
+        *(["stall"] if has_twins and record.operation in _COMMITS else []),
+    ]
+
+
+def _is_empty_poll(record: Record) -> bool:
+    """How many of these a worker makes is a matter of timing."""
+    return record.operation == "ReceiveMessage" and not (record.reply and b'"Messages"' in record.reply.body)

@@ -1,0 +1,183 @@
+"""Running each trial, and reporting the first that fails."""
+
+import io
+import logging
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any, cast
+
+from postroom.core.telemetry import logger
+from postroom.service.app import Service
+from postroom.testing.box import Box
+from postroom.testing.errors import Died, SandboxError
+from postroom.testing.exploring.invariants import Tally, tallies, violations
+from postroom.testing.exploring.plan import Trial, trials_after
+from postroom.testing.faults import Fault, Kind, Record
+from postroom.testing.opening import sandbox
+from postroom.testing.system import System
+
+Step = Callable[[Box], object]
+
+_TIMELINE_BEFORE = 4
+_TIMELINE_AFTER = 12
+
+
+def explore(
+    app: Service,
+    scenario: Step,
+    check: Step,
+    *,
+    only: str | None = None,
+    other_apps: Iterable[Service] = (),
+    **options: Any,
+) -> list[str]:
+    """Run `scenario(box)`, drain and `check(box)`: first undisturbed, then once for each possible fault.
+
+    Raises an AssertionError for the first fault that breaks `check` or one of postroom's own invariants.
+    Returns the names of the faults tried; `only` takes one of them, or the start of some.
+    `other_apps` and `options` go to `sandbox`.
+    """
+    apps = (app, *other_apps)
+    with _quiet(), sandbox(*apps, **options) as box:
+        scenario(box)
+        box.drain()
+        trials, usual = list(trials_after(box._system)), tallies(box._system)
+        try:
+            check(box)
+        except AssertionError as error:
+            raise AssertionError(f"the check fails with no fault at all: {error}") from error
+    if not trials:
+        raise SandboxError(
+            "the scenario gave no function or handler anything to do: publish or send something in it"
+        )
+    chosen = [each for each in trials if only is None or f"{each.name}:".startswith(f"{only.rstrip(':')}:")]
+    if not chosen:
+        raise SandboxError(f"this scenario has no fault {only!r}; its first is {trials[0].name!r}")
+    tried = []
+    for trial in chosen:
+        with _quiet(), sandbox(*apps, **options) as box:
+            if _run(box, trial, scenario, check, usual):
+                tried.append(trial.name)
+    missed = len(chosen) - len(tried)
+    print(
+        f"explore: {app.name} survived {len(tried)} faults"
+        + (f"; {missed} more never came up" if missed else "")
+    )
+    return tried
+
+
+def _run(box: Box, trial: Trial, scenario: Step, check: Step, usual: dict[str, Tally]) -> bool:
+    """False if this run never made the call, as threads can vary."""
+    system = box._system
+    fault = None
+    if trial.kind == "duplicate":
+        system.faults.duplicate(trial.who, trial.nth)
+    else:
+        fault = system.faults.add(
+            cast(Kind, trial.kind), who=trial.who, operation=trial.operation, nth=trial.nth
+        )
+    try:
+        with _twin_for(fault, box):
+            try:
+                scenario(box)
+                finished = True
+            except Died:  # in a function that the scenario called, so the rest of it never happens
+                finished = False
+            box.drain()
+        box.drain()
+        system.faults.clear()
+        if problems := list(violations(system, usual)):
+            raise AssertionError("\n".join(problems))
+        if finished:
+            check(box)
+    except Exception as error:
+        raise AssertionError(_report(system, trial, error)) from error
+    return fault is None or fault.fired > 0
+
+
+@contextmanager
+def _twin_for(fault: Fault | None, box: Box) -> Iterator[None]:
+    """While a call is stalled, let its work be redelivered and done, and only then wake it."""
+    if fault is None or fault.kind != "stall":
+        yield
+        return
+    errors: list[Exception] = []
+
+    def overtake() -> None:
+        try:
+            fault.settled.wait()
+            if fault.fired:
+                _expire_receipts(box._system)
+                box.drain()
+        except Exception as error:
+            errors.append(error)
+        finally:
+            fault.release()
+
+    twin = threading.Thread(target=overtake, name="postroom-twin", daemon=True)
+    twin.start()
+    try:
+        yield
+    finally:
+        fault.release()
+        twin.join()
+    if errors:
+        raise errors[0]
+
+
+def _expire_receipts(system: System) -> None:
+    with system.cloud.lock:
+        for queue in map(system.cloud.sqs.get_queue, system.cloud.sqs.queues):
+            for message in queue.stored:
+                if message.holder and message.holder.alive:
+                    queue.reveal(message)
+
+
+def _report(system: System, trial: Trial, error: Exception) -> str:
+    calls = [
+        each for each in system.faults.calls if each.operation != "ReceiveMessage" or each.outcome != "ok"
+    ]
+    struck = [at for at, each in enumerate(calls) if each.outcome == trial.kind]
+    at = (struck or [at for at, each in enumerate(calls) if each.who == trial.who.rpartition(".")[2]] or [0])[
+        0
+    ]
+    timeline = [_line(system, each) for each in calls[max(0, at - _TIMELINE_BEFORE) : at + _TIMELINE_AFTER]]
+    cause = str(error) if isinstance(error, AssertionError) and str(error) else repr(error)
+    return "\n".join(
+        [
+            f"fault {trial.name}: {trial.meaning}",
+            cause,
+            "",
+            *timeline,
+            "",
+            f"Rerun it alone with explore(..., only={trial.name!r})",
+        ]
+    )
+
+
+def _line(system: System, record: Record) -> str:
+    names = {}
+    for manifest in system.manifests.values():
+        wiring = manifest.wiring
+        names |= {wiring.inbox: "inbox", wiring.outbox: "outbox"}
+        names |= {physical: name for name, physical in wiring.tables.items()}
+    request = repr(record.params)
+    tables = ", ".join(name for physical, name in names.items() if physical in request)
+    outcome = {"ok": "", "refused": "(refused)"}.get(record.outcome, f"<-- {record.outcome}")
+    return f"  {record.who:<20} {record.operation:<28} {tables} {outcome}".rstrip()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The logs and metrics of a hundred runs would bury the report."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    with ExitStack() as undo:
+        undo.enter_context(redirect_stdout(io.StringIO()))
+        for handler in logging.getLogger(logger.name).handlers:
+            handler.addFilter(drop)
+            undo.callback(handler.removeFilter, drop)
+        yield

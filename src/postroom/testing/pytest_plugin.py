@@ -1,0 +1,37 @@
+"""The `box` fixture. pytest imports this in every project, so it imports nothing until a test asks."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from postroom.service.app import Service
+    from postroom.testing.box import Box
+
+
+@pytest.fixture(scope="session")
+def postroom_app(pytestconfig: pytest.Config) -> "Service":
+    """The app that `[tool.postroom]` in pyproject.toml names. Override this fixture to test another."""
+    from postroom.core.errors import Misconfigured
+    from postroom.service.loading import load_project_service, project_settings
+
+    if not project_settings(pytestconfig.rootpath)[1].get("app"):
+        pytest.fail(
+            'the `box` fixture needs an app: set app = "module:attribute" under [tool.postroom] '
+            "in pyproject.toml, or define a `postroom_app` fixture",
+            pytrace=False,
+        )
+    try:
+        return load_project_service(start=pytestconfig.rootpath)
+    except Misconfigured as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+@pytest.fixture
+def box(postroom_app: "Service") -> Iterator["Box"]:
+    """A fresh sandbox for the app."""
+    from postroom.testing.opening import sandbox
+
+    with sandbox(postroom_app) as opened:
+        yield opened
