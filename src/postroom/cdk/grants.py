@@ -9,7 +9,7 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sqs as sqs
 
 from postroom.cdk.channel import Channel
-from postroom.cdk.policy import allow, allow_under
+from postroom.cdk.policy import acknowledge, allow, allow_under
 from postroom.cdk.resources import Resources
 from postroom.core.table import Table
 from postroom.service.handlers import Handler, Worker
@@ -20,10 +20,12 @@ _RECEIVE = ["ReceiveMessage", "DeleteMessage", "ChangeMessageVisibility", "GetQu
 
 
 def grant_transactions(grantee: iam.IGrantable, resources: Resources, uses: Iterable[Table]) -> None:
-    _on_table(grantee, resources.outbox, ["BatchGetItem", "PutItem"])
+    _on_tables(grantee, [resources.outbox], ["BatchGetItem", "PutItem"])
     _on_objects(grantee, resources.wiring.bucket, resources.data_key, ["PutObject"], PAYLOAD_PREFIX)
-    for declared in sorted(uses, key=lambda table: table.name):
-        _on_table(grantee, resources.tables[declared.name], _ON_USED_TABLES, declared.indexes)
+    used = {each: resources.tables[each.name] for each in sorted(uses, key=lambda table: table.name)}
+    _on_tables(grantee, list(used.values()), _ON_USED_TABLES)
+    indexes = [f"{table.table_arn}/index/{name}" for each, table in used.items() for name in each.indexes]
+    allow(grantee, "dynamodb", ["Query"], indexes)
 
 
 def grant_handling(role: iam.IRole, resources: Resources, channel: Channel) -> None:
@@ -53,7 +55,7 @@ def _inbox_actions(handler: Handler) -> list[str]:
 
 
 def grant_relaying(role: iam.IRole, resources: Resources, channels: Iterable[Channel]) -> None:
-    _on_table(role, resources.outbox, ["BatchGetItem", "Query", "BatchWriteItem", "UpdateItem"])
+    _on_tables(role, [resources.outbox], ["BatchGetItem", "Query", "BatchWriteItem", "UpdateItem"])
     allow(role, "sns", ["Publish"], [resources.topic.topic_arn])
     _on_key(role, resources.key, encrypts=True)
     # The wake-up for a parked key goes straight to its handler's queue.
@@ -61,20 +63,17 @@ def grant_relaying(role: iam.IRole, resources: Resources, channels: Iterable[Cha
 
 
 def grant_polling(role: iam.IRole, resources: Resources, *, schedules: bool) -> None:
-    _on_table(role, resources.outbox, ["GetItem", "PutItem"] if schedules else [], [PENDING_INDEX])
+    allow(role, "dynamodb", ["Query"], [f"{resources.outbox.table_arn}/index/{PENDING_INDEX}"])
     if schedules:
+        _on_tables(role, [resources.outbox], ["GetItem", "PutItem"])
         _on_objects(role, resources.wiring.bucket, resources.data_key, ["PutObject"], PAYLOAD_PREFIX)
 
 
-def _on_table(
-    grantee: iam.IGrantable, table: dynamodb.ITable, actions: Sequence[str], indexes: Iterable[str] = ()
-) -> None:
-    if actions:
-        allow(grantee, "dynamodb", actions, [table.table_arn])
-    if index_arns := [f"{table.table_arn}/index/{name}" for name in indexes]:
-        allow(grantee, "dynamodb", ["Query"], index_arns)
-    # DynamoDB decrypts the table's own data key, for writes too.
-    _on_key(grantee, table.encryption_key, encrypts=False)
+def _on_tables(grantee: iam.IGrantable, tables: Sequence[dynamodb.ITable], actions: Sequence[str]) -> None:
+    allow(grantee, "dynamodb", actions, [table.table_arn for table in tables])
+    for table in tables:
+        # DynamoDB decrypts the table's own data key, for writes too.
+        _on_key(grantee, table.encryption_key, encrypts=False)
 
 
 def _on_objects(
@@ -86,12 +85,16 @@ def _on_objects(
 
 
 def _send_to(grantee: iam.IGrantable, queues: Sequence[sqs.IQueue]) -> None:
-    if queues:
-        allow(grantee, "sqs", ["SendMessage"], [queue.queue_arn for queue in queues])
+    allow(grantee, "sqs", ["SendMessage"], [queue.queue_arn for queue in queues])
     for queue in queues:
         _on_key(grantee, queue.encryption_master_key, encrypts=True)
 
 
 def _on_key(grantee: iam.IGrantable, key: kms.IKey | None, *, encrypts: bool) -> None:
-    if key is not None:
-        allow(grantee, "kms", ["Decrypt", "GenerateDataKey"] if encrypts else ["Decrypt"], [key.key_arn])
+    if key is None:
+        return
+    allow(grantee, "kms", ["Decrypt", "GenerateDataKey*"] if encrypts else ["Decrypt"], [key.key_arn])
+    if encrypts and isinstance(role := grantee.grant_principal, iam.Role):
+        acknowledge(
+            role, "IAM5[Action::kms:GenerateDataKey*]", "AWS asks this of whoever encrypts with a key."
+        )

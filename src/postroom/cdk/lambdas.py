@@ -1,5 +1,6 @@
 """A service's Lambda functions: the user's, and the relay and the publisher."""
 
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -50,6 +51,8 @@ def make_function(
     """A function and its role, which can only write the function's logs so far."""
     if refused := sorted(_REFUSED_OPTIONS.keys() & options.keys()):
         raise ValueError(f"function_options can't hold {refused[0]}: {_REFUSED_OPTIONS[refused[0]]}")
+    if unknown := sorted(options.keys() - inspect.signature(lambda_.Function.__init__).parameters.keys()):
+        raise ValueError(f"aws_lambda.Function has no option {unknown[0]!r}: check function_options")
     role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
     log_group = options.get("log_group") or make_log_group(scope, resources.settings)
     log_group.grant_write(role)

@@ -196,7 +196,7 @@ class Messaging(Construct):
         for host in self._hosts.values():
             self._after_subscriptions(host.resource)
         for name, channel in self._channels.items():
-            if channel.topic_arn and channel.feed and not channel.is_own:
+            if channel.feed and not channel.is_own:
                 channel.feed.node.add_dependency(self._hosts[name].resource)
 
     def _after_subscriptions(self, publisher: IConstruct) -> None:

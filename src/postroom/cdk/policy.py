@@ -1,11 +1,13 @@
 """Small helpers for IAM statements and for the cdk-nag findings that they explain."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jsii
 from aws_cdk import Acknowledgment, Stack, Validations
 from aws_cdk import aws_iam as iam
-from constructs import IConstruct
+from constructs import IConstruct, IValidation
 
 
 def allow(
@@ -15,6 +17,8 @@ def allow(
     resources: Sequence[str],
     conditions: Mapping[str, Any] | None = None,
 ) -> None:
+    if not resources:
+        return
     grantee.grant_principal.add_to_principal_policy(
         iam.PolicyStatement(
             actions=[f"{service}:{action}" for action in actions], resources=resources, conditions=conditions
@@ -26,13 +30,25 @@ def allow_under(grantee: iam.IGrantable, service: str, actions: Sequence[str], p
     """Allow `actions` on every ARN that starts with `prefix`."""
     allow(grantee, service, actions, [f"{prefix}*"])
     if isinstance(holder := grantee.grant_principal, iam.Role):
-        resource = _as_cdk_nag_writes(Stack.of(holder).resolve(f"{prefix}*"))
-        acknowledge(holder, f"IAM5[Resource::{resource}]", why)
+        holder.node.add_validation(_WildcardExplanation(holder, f"{prefix}*", why))
 
 
 def acknowledge(construct: IConstruct, rule: str, why: str) -> None:
     """Explain a finding of cdk-nag's AwsSolutions pack. Costs nothing where cdk-nag isn't used."""
     Validations.of(construct).acknowledge(Acknowledgment(id=f"AwsSolutions-{rule}", reason=why))
+
+
+@jsii.implements(IValidation)
+class _WildcardExplanation:
+    """cdk-nag's finding quotes the ARN, and one from another stack has no final form until validation."""
+
+    def __init__(self, role: iam.Role, arn: str, why: str) -> None:
+        self._role, self._arn, self._why = role, arn, why
+
+    def validate(self) -> list[str]:
+        resource = _as_cdk_nag_writes(Stack.of(self._role).resolve(self._arn))
+        acknowledge(self._role, f"IAM5[Resource::{resource}]", self._why)
+        return []
 
 
 def _as_cdk_nag_writes(value: Any) -> str:
@@ -45,4 +61,4 @@ def _as_cdk_nag_writes(value: Any) -> str:
             return f"<{name}>"
         case {"Fn::ImportValue": name}:
             return _as_cdk_nag_writes(name)
-    return str(value)
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

@@ -15,6 +15,7 @@ from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
 from postroom.cdk.settings import require_known
+from postroom.core.errors import DeclarationError
 from postroom.service.handlers import Declaration, Handler
 from postroom.service.sources import EventBridge, S3Bucket, ServiceEvents, SnsTopic, SqsQueue
 
@@ -30,7 +31,9 @@ class DeployedService:
 
     def __post_init__(self) -> None:
         if not Token.is_unresolved(self.topic_arn) and not SnsTopic(self.topic_arn).keeps_order:
-            raise ValueError(f"a postroom service's topic_arn ends in .fifo, and {self.topic_arn!r} doesn't")
+            raise DeclarationError(
+                f"a postroom service's topic_arn ends in .fifo, and {self.topic_arn!r} doesn't"
+            )
 
 
 class Sources:
