@@ -48,3 +48,22 @@ synth: setup ## Write the shop's CloudFormation template to cdk.out; needs no Do
 
 deploy: setup ## Deploy the shop with your AWS credentials; pass options to the CDK CLI in ARGS
 	cdk deploy $(ARGS)
+
+.PHONY: e2e smoke
+
+# ministack pins another botocore than we do, so it has an environment of its own.
+.venv-e2e/.installed: e2e/requirements.txt | setup
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-e2e
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-e2e/bin/python -r e2e/requirements.txt
+	touch $@
+
+e2e: setup .venv-e2e/.installed ## Deploy the shop to a local emulator with the CDK CLI, and order from it
+	$(OFFLINE) $(BIN)/python -m e2e.run .venv-e2e/bin/ministack
+
+smoke: setup ## Send one order through your deployed shop; pass --stack, --profile or --region in ARGS
+	$(BIN)/python -m e2e.smoke $(ARGS)
+
+.PHONY: soak
+
+soak: setup ## Move 5,000 messages through 100 kills, on three seeds; ARGS takes --seeds, --messages and --kills
+	$(OFFLINE) $(BIN)/python -m soak $(ARGS)
