@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from postroom.core.aws import Clients, Json
-from postroom.core.limits import BATCH_ENTRIES
+from postroom.core.limits import BACKSTOP_RECEIVES, BATCH_ENTRIES
 from postroom.core.queues import NOTE_ATTRIBUTE, Note
 
 # How long messages stay hidden if this process is killed outright.
@@ -58,7 +58,8 @@ class Queued:
             sent_ms=int(system.get("SentTimestamp", 0)),
             note=Note.decode(attributes.get(NOTE_ATTRIBUTE, {}).get("StringValue")),
             attributes=attributes,
-            moved_by_sqs="DeadLetterQueueSourceArn" in system,
+            moved_by_sqs="DeadLetterQueueSourceArn" in system
+            or int(system.get("ApproximateReceiveCount", 0)) > BACKSTOP_RECEIVES,
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from postroom.core import queues
@@ -37,12 +38,13 @@ def redrive(
 ) -> Mended:
     """Send the letters back to the handler's queue, with all their attempts.
 
-    `force` also sends those that would run after a later message of their key. `rate` is in messages a second.
+    `force` also sends those that would run after a later message of their key. `rate` is per second.
     """
     handler = deployment.handler(handler_name)
-    letters, pace = _own(handler, letters), Pace(rate, progress)
+    letters = _own(handler, letters)
     mended = Mended(overtaken=[each.id for each in letters if each.overtaken and not force])
     letters = [each for each in letters if force or not each.overtaken]
+    pace = Pace(len(letters), rate, progress)
 
     def send_queued(letter: DeadLetter, found: Found) -> None:
         queued = found.queued
@@ -82,15 +84,14 @@ def discard(
 ) -> Mended:
     """Settle the letters without running them, and release what their keys hold."""
     handler = deployment.handler(handler_name)
-    letters, pace, mended = _own(handler, letters), Pace(None, progress), Mended()
+    letters, mended = _own(handler, letters), Mended()
+    pace = Pace(len(letters), None, progress)
 
     def discard_queued(letter: DeadLetter, found: Found) -> None:
         # It may have its key's turn, and a wake-up would then run it from its record.
         if found.record and found.record.status == Status.WAITING:
-            try:
+            with suppress(Cancelled):  # a twin is running it; only the queue's message is ours to drop
                 deployment.ordering(handler).discard(found.record)
-            except Cancelled:
-                return  # a twin is running it; only the queue's message is ours to drop
 
     mended.woken = _wake_idle_keys(deployment, handler)
     for letter in letters:

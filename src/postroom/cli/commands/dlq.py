@@ -1,0 +1,248 @@
+"""`postroom dlq list|show|redrive|discard`."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from postroom import ops
+from postroom.cli import output
+from postroom.cli.options import AsJson, DryRun, Force, HandlerName, Rate, bundled, parse_time
+from postroom.cli.output import counted
+from postroom.cli.target import Target
+from postroom.core.text import clipped
+from postroom.ops import DeadLetter, Deployment
+from postroom.ops.letters import DeadLetters, select
+from postroom.ops.mending import Mended
+from postroom.ops.pacing import check_rate
+
+commands = typer.Typer(help="List, show, redrive and discard dead letters.", no_args_is_help=True)
+
+_USUAL_LIFE_OF_IDEMPOTENCY_KEYS = timedelta(hours=24)
+_LETTERS_PER_REASON = 20
+
+
+@dataclasses.dataclass
+class Selection:
+    ids: Annotated[list[str] | None, typer.Option("--id", metavar="ID", help="This message. Repeatable.")] = (
+        None
+    )
+    key: Annotated[str | None, typer.Option("--key", metavar="KEY", help="This ordering key.")] = None
+    error: Annotated[str | None, typer.Option(metavar="TEXT", help="Part of the reason, in any case.")] = None
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Dead since this time, or age: 2h.")] = (
+        None
+    )
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Dead before this time, or age.")] = None
+
+    def __post_init__(self) -> None:
+        if self.error == "":  # as from an unset shell variable
+            raise ops.Refused("--error is empty, and would match every letter: give part of a reason")
+        self._since = None if self.since is None else parse_time(self.since, "--since")
+        self._until = None if self.until is None else parse_time(self.until, "--until")
+
+    def among(self, letters: Sequence[DeadLetter]) -> list[DeadLetter]:
+        ids = self.ids or ()
+        return list(
+            select(letters, ids=ids, key=self.key, error=self.error, since=self._since, until=self._until)
+        )
+
+
+@commands.command("list")
+@bundled
+def list_(
+    target: Target,
+    selection: Selection,
+    handler: Annotated[
+        str | None, typer.Argument(metavar="[HANDLER]", help="Default: every handler.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help=f"Show more than {_LETTERS_PER_REASON} letters of each reason.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List dead letters by reason. Changes nothing."""
+    deployment = target.find()
+    names = sorted(deployment.manifest.handlers) if handler is None else [handler]
+    letters = selection.among([each for name in names for each in _listing(deployment, name)])
+    if as_json:
+        output.as_json(letters)
+    elif letters:
+        _show_groups(letters, None if everything else _LETTERS_PER_REASON)
+    else:
+        output.say("No dead letters." if selection == Selection() else "No dead letter matches.")
+
+
+@commands.command()
+@bundled
+def show(
+    handler: HandlerName,
+    message_id: Annotated[str, typer.Argument(metavar="ID")],
+    target: Target,
+    as_json: AsJson = False,
+) -> None:
+    """Show one dead letter, with its body and traceback."""
+    letters = _listing(target.find(), handler)
+    _require([message_id], letters, handler)
+    letter = next(each for each in letters if each.id == message_id)
+    if as_json:
+        output.as_json(letter)
+        return
+    facts = {
+        "Id": letter.id,
+        "Type": letter.type,
+        "Key": letter.key and letter.key + (f" (number {letter.sequence})" if letter.sequence else ""),
+        "Published": letter.published_at and output.timestamp(letter.published_at),
+        "Dead": output.timestamp(letter.dead_at),
+        "Attempts": str(letter.attempts),
+        "Note": _remarks(letter),
+    }
+    for name, fact in facts.items():
+        if fact:
+            output.say(f"{name + ':':<11}{fact}")
+    for name, text in (("Reason", letter.reason), ("Body", letter.body), ("Traceback", letter.traceback)):
+        if text:
+            output.say(f"{name}:", "bold")
+            output.say_lines(text, "  ")
+
+
+@commands.command()
+@bundled
+def redrive(
+    handler: HandlerName,
+    target: Target,
+    selection: Selection,
+    force: Force = False,
+    rate: Rate = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Send dead letters back to their handler.
+
+    Each gets all its attempts again, and releases what its key holds. Safe to interrupt and to repeat.
+    """
+    check_rate(rate)
+    deployment, overtaken, missed = target.find(), [], []
+    for letters in _rounds(deployment, handler, selection):
+        sendable = [each for each in letters if force or not each.overtaken]
+        overtaken += [each.id for each in letters if each.overtaken and not force]
+        _warn_if_old(sendable)
+        if dry_run:
+            _show_groups(sendable, _LETTERS_PER_REASON)
+            output.say(f"Would redrive {counted(len(sendable), 'dead letter')} of {handler}.")
+            break
+        with output.progress("Redriving") as progress:
+            mended = ops.redrive(deployment, handler, sendable, force=force, rate=rate, progress=progress)
+        missed += _report("Redrove", handler, mended)
+    if overtaken:
+        output.fail(
+            f"left {counted(len(overtaken), 'dead letter')} that a later message of the same key has passed "
+            f"({output.some_of(overtaken)}): add --force to run them out of order, or discard them"
+        )
+    _fail_if_missed(missed)
+
+
+@commands.command()
+@bundled
+def discard(
+    handler: HandlerName,
+    target: Target,
+    selection: Selection,
+    yes: Annotated[bool, typer.Option("--yes", help="Don't ask first.")] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Give up on dead letters, and release what their keys hold."""
+    deployment, missed = target.find(), []
+    for letters in _rounds(deployment, handler, selection):
+        _show_groups(letters, _LETTERS_PER_REASON)
+        what = f"{counted(len(letters), 'dead letter')} of {handler} in stack {deployment.stack}"
+        if dry_run:
+            output.say(f"Would discard {what}.")
+            break
+        if letters and not yes:
+            typer.confirm(f"Discard {what}, without running them?", abort=True)
+        with output.progress("Discarding") as progress:
+            mended = ops.discard(deployment, handler, letters, progress=progress)
+        missed += _report("Discarded", handler, mended)
+    _fail_if_missed(missed)
+
+
+def _listing(deployment: Deployment, handler: str) -> DeadLetters:
+    with output.progress("Reading dead letters"):
+        letters = ops.dead_letters(deployment, handler)
+    if letters.unlisted:
+        output.warn(
+            f"{handler}'s dead-letter queue has about {counted(letters.unlisted, 'more message')} that SQS "
+            "won't show now: it shows a FIFO group's first ten, and none that another reader holds"
+        )
+    return letters
+
+
+def _rounds(deployment: Deployment, handler: str, selection: Selection) -> Iterator[list[DeadLetter]]:
+    """The selected letters, then those that settling them has brought into view. None comes twice."""
+    letters = _listing(deployment, handler)
+    _require(selection.ids or (), letters, handler)
+    chosen, seen = selection.among(letters), set[str]()
+    yield chosen
+    while chosen and letters.unlisted:
+        seen.update(each.id for each in chosen)
+        letters = _listing(deployment, handler)
+        if chosen := [each for each in selection.among(letters) if each.queue_only and each.id not in seen]:
+            yield chosen
+
+
+def _require(ids: Sequence[str], letters: Sequence[DeadLetter], handler: str) -> None:
+    if unknown := sorted(set(ids) - {each.id for each in letters}):
+        raise ops.Refused(f"{handler} has no dead letter {unknown[0]!r}: see `postroom dlq list {handler}`")
+
+
+def _show_groups(letters: Sequence[DeadLetter], limit: int | None) -> None:
+    groups = defaultdict(list)
+    for letter in letters:
+        groups[letter.handler, clipped(letter.reason.partition("\n")[0], 200)].append(letter)
+    for (handler, reason), group in sorted(groups.items(), key=lambda each: (each[0][0], -len(each[1]))):
+        output.say(f"{handler}, {counted(len(group), 'dead letter')}: {reason}", "bold")
+        shown = group[:limit]
+        headings = ["Id", "Type", "Key", "Attempts", "Age", *["Note"] * any(map(_remarks, shown))]
+        rows = [
+            (
+                each.id,
+                each.type or "-",
+                clipped(each.key, 60) or "-",
+                each.attempts,
+                output.age(each.dead_at),
+                _remarks(each),
+            )
+            for each in shown
+        ]
+        output.show(output.table(headings, (row[: len(headings)] for row in rows)), indent=2)
+        if len(shown) < len(group):
+            output.say(f"  and {len(group) - len(shown):,} more, which `dlq list --all` shows")
+
+
+def _remarks(letter: DeadLetter) -> str:
+    return ", ".join(["needs --force"] * letter.overtaken + ["on the queue only"] * letter.queue_only)
+
+
+def _warn_if_old(letters: Sequence[DeadLetter]) -> None:
+    cutoff = datetime.now(UTC) - _USUAL_LIFE_OF_IDEMPOTENCY_KEYS
+    if old := [each.id for each in letters if (each.published_at or each.dead_at) < cutoff]:
+        output.warn(
+            f"{counted(len(old), 'message')} older than 24 hours ({output.some_of(old)}): an outside API may "
+            "have forgotten the idempotency key, and repeat what an earlier attempt did"
+        )
+
+
+def _report(verb: str, handler: str, mended: Mended) -> list[str]:
+    woken = f" Woke {counted(mended.woken, 'parked key')}." if mended.woken else ""
+    output.say(f"{verb} {counted(len(mended.done), 'dead letter')} of {handler}.{woken}")
+    return mended.missed
+
+
+def _fail_if_missed(missed: Sequence[str]) -> None:
+    if missed:
+        output.fail(
+            f"{counted(len(missed), 'dead letter')} changed or went out of reach meanwhile "
+            f"({output.some_of(missed)}): list them again"
+        )

@@ -1,0 +1,158 @@
+"""`postroom publish`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from postroom import ops
+from postroom.cli import event_files, output
+from postroom.cli.event_files import Entry
+from postroom.cli.options import AppReference, DryRun, bundled, parse_duration
+from postroom.cli.output import counted
+from postroom.cli.target import Target, load_app
+from postroom.core.event import Event, describe_mismatch, type_names
+from postroom.core.text import digest
+from postroom.ops.publishing import check_publishable
+from postroom.service.app import Service, declaration_of
+
+_EVENTS_PREVIEWED = 20
+
+
+@bundled
+def publish(
+    type_name: Annotated[str, typer.Argument(metavar="TYPE", help="The event's type name.")],
+    target: Target,
+    fields: Annotated[str | None, typer.Argument(metavar="[JSON]", help="One event's fields.")] = None,
+    file: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A JSON Lines file of events; - is standard input.")
+    ] = None,
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="Every event's ordering key.")
+    ] = None,
+    key_field: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="The field that holds each event's ordering key.")
+    ] = None,
+    delay: Annotated[str | None, typer.Option(metavar="DURATION", help="Deliver this much later.")] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The same events are published once under each label.")
+    ] = None,
+    reference: AppReference = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Publish one event, or a file of them, through the outbox.
+
+    The whole file is validated first. Repeating an interrupted run publishes only the rest.
+    """
+    if key is not None and key_field is not None:
+        raise ops.Refused("give --key or --key-field, not both")
+    wait = None if delay is None else parse_duration(delay, "--delay")
+    entries = _read(fields, file)
+    app = load_app(reference)
+    event_type = _event_type(app, type_name)
+    name = type_names(event_type)[0]
+    events = []
+    for entry in entries:
+        event = _validated(event_type, entry)
+        events.append((event, key if key_field is None else _key_of(event, key_field, entry.place)))
+        check_publishable(*events[-1], wait, place=entry.place)
+    deployment = target.find(app)
+    _warn_of_surprises(deployment, name, keyless=key is None and key_field is None and wait is None)
+    what = f"to {deployment.service} in stack {deployment.stack}"
+    if dry_run:
+        for event, its_key in events[:_EVENTS_PREVIEWED]:
+            output.say(event.model_dump_json() + (f"  key {its_key}" if its_key else ""))
+        output.say(f"Would publish {counted(len(events), f'{name} event')} {what}.")
+        return
+    # From what the file says, not from its bytes or the events: saving it again changes the first, and
+    # a field's default may change the second.
+    identity = json.dumps(
+        [name, key, key_field, str(wait), label, [each.fields for each in entries]], sort_keys=True
+    )
+    once = None if file is None and label is None else digest(identity)
+    with output.progress("Publishing") as progress:
+        published = ops.publish(deployment, events, delay=wait, idempotency_key=once, progress=progress)
+    only = f": {published.ids[0]}" if len(published.ids) == 1 else "."
+    output.say(f"Published {counted(len(published.ids), f'{name} event')} {what}{only}")
+    if published.skipped:
+        output.say(
+            f"Skipped {published.skipped:,} that an earlier run published. A new --label sends them again."
+        )
+
+
+def _read(fields: str | None, file: str | None) -> list[Entry]:
+    if fields is not None and file is None:
+        name, text = "the JSON argument", fields
+    elif file is not None and fields is None:
+        name = "standard input" if file == "-" else file
+        try:
+            content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+        except OSError as error:
+            raise ops.Refused(f"can't read {name}: {error.strerror}") from None
+        text = event_files.decode(content, name)
+    else:
+        raise ops.Refused("give either one event's JSON or --file")
+    if not (entries := list(event_files.entries(text, name))):
+        raise ops.Refused(f"{name} holds no event")
+    return entries
+
+
+def _event_type(app: Service, name: str) -> type[Event]:
+    """One that the service handles, or else any that importing it has defined."""
+    handlers = declaration_of(app).handlers.values()
+    handled = {event_type for handler in handlers for event_type in handler.event_types}
+    defined = {each for each in _descendants(Event) if not each.__module__.startswith("postroom.")}
+    for candidates in (handled, defined):
+        found = [each for each in candidates if name in (*type_names(each), each.__name__)]
+        if len(found) > 1:
+            places = ", ".join(sorted(f"{each.__module__}.{each.__qualname__}" for each in found))
+            raise ops.Refused(f"several events are called {name!r} ({places}): rename all but one")
+        if found:
+            return found[0]
+    known = ", ".join(sorted({type_names(each)[0] for each in handled | defined})) or "none"
+    raise ops.Refused(f"service {app.name!r} has no event {name!r}; it has: {known}")
+
+
+def _descendants(parent: type[Event]) -> Iterator[type[Event]]:
+    for child in parent.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+def _validated(event_type: type[Event], entry: Entry) -> Event:
+    # Handlers ignore unknown fields, but here one is a misspelling that would silently take its default.
+    allows_extra = event_type.model_config.get("extra") == "allow"
+    try:
+        return event_type.model_validate_json(
+            json.dumps(entry.fields), by_name=True, by_alias=True, extra=None if allows_extra else "forbid"
+        )
+    except ValidationError as error:
+        raise ops.Refused(f"{entry.place}: {describe_mismatch(event_type, error)}") from None
+
+
+def _key_of(event: Event, field: str, place: str) -> str:
+    fields = type(event).model_fields
+    if field not in fields:
+        raise ops.Refused(
+            f"--key-field {field!r} is not a field of {type(event).__name__}: use one of {', '.join(fields)}"
+        )
+    value = event.model_dump(mode="json", include={field}, by_alias=False).get(field)
+    if type(value) not in (str, int) or value == "":
+        raise ops.Refused(f"{place}: {field} is its ordering key, so it must be text or a whole number")
+    return str(value)
+
+
+def _warn_of_surprises(deployment: ops.Deployment, name: str, *, keyless: bool) -> None:
+    takers = [
+        each
+        for each in deployment.manifest.handlers.values()
+        if each.source == "service" and not each.source_service and name in each.event_types
+    ]
+    if not takers:
+        output.warn(f"no handler of this service takes {name} from its topic")
+    if keyless and (ordered := sorted(each.name for each in takers if each.ordered)):
+        output.warn(f"without --key or --key-field, {', '.join(ordered)} gets this in no particular order")

@@ -1,0 +1,95 @@
+"""`postroom status`."""
+
+import time
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from postroom import ops
+from postroom.cli import output
+from postroom.cli.options import AsJson, bundled, parse_duration
+from postroom.cli.target import Target
+from postroom.core.errors import Unavailable
+from postroom.ops.health import HandlerStatus, ServiceStatus
+
+_HEADINGS = ("Handler", "Kind", "Backlog", "In flight", "Dead", "Parked keys", "Held", "State")
+_LEAST_INTERVAL = 0.1
+
+
+@bundled
+def status(
+    target: Target,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date until Ctrl-C.")] = False,
+    every: Annotated[str, typer.Option(metavar="DURATION", help="How often --watch looks.")] = "5s",
+    as_json: AsJson = False,
+) -> None:
+    """Show each handler's backlog and dead letters, and the outbox."""
+    interval = max(parse_duration(every, "--every").total_seconds(), _LEAST_INTERVAL)
+    deployment = target.find()
+    readings = _readings(deployment, interval) if watch else [ops.status(deployment)]
+    console = output.console()
+    if watch and console.is_terminal and not as_json:
+        with Live(console=console, auto_refresh=False) as live:
+            for reading in readings:
+                live.update(_render(reading), refresh=True)
+        return
+    for reading in readings:
+        if as_json:
+            output.as_json(reading, one_line=watch)
+        else:
+            console.print(_render(reading))
+
+
+def _readings(deployment: ops.Deployment, interval: float) -> Iterator[ServiceStatus]:
+    while True:
+        try:
+            yield ops.status(deployment)
+        except Unavailable as error:  # an outage is when somebody is watching
+            output.warn(str(error))
+        time.sleep(interval)
+
+
+def _render(reading: ServiceStatus) -> Group:
+    rows = [
+        (
+            each.name,
+            each.kind,
+            each.backlog,
+            each.in_flight,
+            each.dead_letters,
+            each.parked_keys,
+            each.held,
+            _state(each),
+        )
+        for each in reading.handlers
+    ]
+    outbox = reading.outbox
+    oldest = f" (oldest {output.age(outbox.oldest_due)})" if outbox.oldest_due else ""
+    return Group(
+        output.plain(f"Service {reading.service}, stack {reading.stack}", "bold"),
+        output.table(_HEADINGS, rows),
+        output.plain(f"Outbox: {outbox.pending:,} pending{oldest}, {outbox.delayed:,} delayed"),
+        *(output.plain(f"! {problem}", "yellow") for problem in _problems(reading)),
+    )
+
+
+def _state(handler: HandlerStatus) -> Text:
+    if handler.paused_since:
+        return output.plain(f"paused {output.age(handler.paused_since)}", "yellow")
+    return output.plain("disabled", "red") if handler.mapping_disagrees else output.plain("running")
+
+
+def _problems(reading: ServiceStatus) -> Iterator[str]:
+    for each in reading.handlers:
+        if each.mapping_disagrees:
+            flag, mapping, fix = (
+                ("paused", "on", "pause") if each.paused_since else ("not paused", "off", "resume")
+            )
+            yield f"{each.name} is {flag}, but its Lambda trigger is {mapping}: `postroom {fix} {each.name}`"
+    for row in reading.outbox.refused:
+        holds = f", which holds up key {row.key}" if row.key else ""
+        yield f"AWS refuses {row.type} {row.id}{holds}: {row.error}"

@@ -1,0 +1,83 @@
+"""`postroom trace`."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from postroom import ops
+from postroom.cli import output
+from postroom.cli.options import AsJson, bundled
+from postroom.cli.target import Target
+from postroom.ops.tracing import NOT_RECEIVED, NOT_RECORDED, Handling, Publication
+from postroom.storage.inbox import Status
+
+_MEANINGS: dict[str, str] = {
+    Status.WAITING: "waiting for its next attempt",
+    Status.HELD: "held behind its key's dead letter",
+    NOT_RECEIVED: "not received yet",
+    NOT_RECORDED: "unknown, since it keeps no inbox",
+}
+
+
+@bundled
+def trace(
+    message_id: Annotated[str, typer.Argument(metavar="ID", help="The message's id, as logs give it.")],
+    target: Target,
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="Its ordering key, which can spare a scan.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell one message's story, and list the events that it caused."""
+    deployment = target.find()
+    with output.progress("Searching"):
+        story = ops.trace(deployment, message_id, key=key)
+    if as_json:
+        output.as_json(story)
+        return
+    if story.publication:
+        _tell_publication(story.publication)
+    else:
+        output.say(f"{story.id} is in no outbox: it came from another source, or its row has expired", "bold")
+    for handling in story.handlings:
+        _tell_handling(handling, deployment.service)
+    if story.caused:
+        output.say("It caused", "bold")
+    for event in story.caused:
+        by = next((f", from {each.handler}" for each in story.handlings if event.id in each.caused), "")
+        _line(event.committed_at, f"{_title(event)}{by}")
+
+
+def _title(event: Publication) -> str:
+    return f"{event.type} {event.id}" + (
+        f" (number {event.sequence} of key {event.key})" if event.key else ""
+    )
+
+
+def _line(when: datetime, text: str) -> None:
+    output.say(f"  {output.timestamp(when)}  {text}")
+
+
+def _tell_publication(event: Publication) -> None:
+    output.say(_title(event), "bold")
+    _line(
+        event.committed_at,
+        f"committed by {event.service}" + (f", caused by {event.cause}" if event.cause else ""),
+    )
+    if event.due_at:
+        _line(event.due_at, "due")
+    if event.published_at:
+        _line(event.published_at, "published")
+    else:
+        output.say("  not published yet" + (f"; AWS refuses it: {event.error}" if event.error else ""))
+
+
+def _tell_handling(handling: Handling, own_service: str) -> None:
+    name = handling.handler if handling.service == own_service else f"{handling.service}.{handling.handler}"
+    attempts = f", after {output.counted(handling.attempts, 'attempt')}" if handling.attempts else ""
+    output.say(f"{name}: {_MEANINGS.get(handling.status, handling.status)}{attempts}", "bold")
+    for step in handling.history:
+        _line(step.at, f"{step.what}: {step.detail}" if step.detail else step.what)
+    if handling.status == Status.DONE and handling.changed_at:
+        _line(handling.changed_at, "committed")

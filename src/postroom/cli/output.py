@@ -1,0 +1,119 @@
+"""Everything that the commands print. Text stays text: no escape or markup in it takes effect."""
+
+import dataclasses
+import json
+import sys
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import NoReturn
+
+import typer
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+from rich.text import Text
+
+from postroom.ops import pacing
+
+# Controls, bidirectional and other format marks, line separators and lone surrogates
+_UNSAFE_CATEGORIES = frozenset({"Cc", "Cf", "Zl", "Zp", "Cs"})
+_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
+_WIDTH_IN_A_PIPE = 100_000
+
+
+def console(*, errors: bool = False) -> Console:
+    in_terminal = (sys.stderr if errors else sys.stdout).isatty()
+    width = None if in_terminal else _WIDTH_IN_A_PIPE
+    return Console(stderr=errors, width=width, markup=False, emoji=False, highlight=False)
+
+
+def plain(text: str, style: str = "") -> Text:
+    """One line, with whatever a terminal would act on, or can't encode, spelled out as an escape."""
+    if not text.isprintable():
+        text = "".join(
+            ascii(each)[1:-1] if unicodedata.category(each) in _UNSAFE_CATEGORIES else each for each in text
+        )
+    encoding = sys.stdout.encoding or "utf-8"
+    return Text(text.encode(encoding, "backslashreplace").decode(encoding), style=style)
+
+
+def say(text: str = "", style: str = "") -> None:
+    console().print(plain(text, style), soft_wrap=True)
+
+
+def say_lines(text: str, indent: str = "") -> None:
+    for line in text.removesuffix("\n").split("\n"):
+        say(indent + line)
+
+
+def show(renderable: RenderableType, indent: int = 0) -> None:
+    console().print(Padding(renderable, (0, 0, 0, indent), expand=False))
+
+
+def warn(text: str) -> None:
+    console(errors=True).print(plain(f"warning: {text}", "yellow"), soft_wrap=True)
+
+
+def fail(text: str) -> NoReturn:
+    console(errors=True).print(plain(f"postroom: {text}", "red"), soft_wrap=True)
+    raise typer.Exit(1)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str | int | Text]]) -> Table:
+    """Numbers go to the right. A narrow terminal folds a cell, and never cuts an id short."""
+    cells = list(rows)
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for number, heading in enumerate(headings):
+        numeric = all(isinstance(row[number], int) for row in cells)
+        grid.add_column(heading, justify="right" if numeric else "left", overflow="fold")
+    for row in cells:
+        grid.add_row(*(_cell(value) for value in row))
+    return grid
+
+
+def _cell(value: str | int | Text) -> Text:
+    return value if isinstance(value, Text) else plain(f"{value:,}" if isinstance(value, int) else value)
+
+
+def as_json(value: object, *, one_line: bool = False) -> None:
+    """ASCII only, so that JSON is as harmless in a terminal as the rest."""
+    print(json.dumps(value, default=_jsonable, indent=None if one_line else 2), flush=True)
+
+
+def _jsonable(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="milliseconds")
+    if dataclasses.is_dataclass(value):
+        names = (each.name for each in dataclasses.fields(value))
+        return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+@contextmanager
+def progress(what: str) -> Iterator[pacing.Progress]:
+    """A bar on a terminal's standard error, and nothing in a pipe."""
+    errors = console(errors=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task(what, total=None)
+        yield lambda finished, total: bar.update(task, completed=finished, total=total)
+
+
+def age(since: datetime) -> str:
+    seconds = max(0, int((datetime.now(UTC) - since).total_seconds()))
+    return next((f"{seconds // size}{unit}" for unit, size in _UNITS if seconds >= 2 * size), f"{seconds}s")
+
+
+def timestamp(when: datetime) -> str:
+    return when.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(ids: Sequence[str]) -> str:
+    return ", ".join(ids[:3]) + (f" and {len(ids) - 3:,} more" if len(ids) > 3 else "")

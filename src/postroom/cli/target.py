@@ -1,0 +1,52 @@
+"""Which deployment a command acts on, and the project that it is run in."""
+
+import sys
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass
+from typing import Annotated
+
+import boto3
+import typer
+
+from postroom.core.errors import Misconfigured, PostroomError
+from postroom.ops import Deployment
+from postroom.service.app import Service
+from postroom.service.loading import load_project_service
+
+
+@dataclass(frozen=True)
+class Target:
+    stack: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The deployed stack, if there are several.")
+    ] = None
+    service: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The service. Default: this project's, or the only one."),
+    ] = None
+    profile: Annotated[str | None, typer.Option(metavar="NAME", help="The AWS profile.")] = None
+    region: Annotated[str | None, typer.Option(metavar="NAME", help="The AWS region.")] = None
+
+    def find(self, app: Service | None = None) -> Deployment:
+        # An unset shell variable must not fall back on whichever stack happens to be there.
+        if empty := [name for name, value in vars(self).items() if value == ""]:
+            raise Misconfigured(f"--{empty[0]} is empty: give a name, or leave the option out")
+        if not (app or self.service or self.stack):
+            with suppress(PostroomError):  # operating needs no project, least of all one that imports
+                app = load_app(None)
+        session = None
+        if self.profile or self.region:
+            session = boto3.Session(profile_name=self.profile, region_name=self.region)
+        try:
+            return Deployment.find(self.service or (app.name if app else None), self.stack, session)
+        except ValueError as error:  # botocore's word for a malformed endpoint
+            raise Misconfigured(f"can't reach AWS: {error}") from error
+
+
+def load_app(reference: str | None) -> Service:
+    try:
+        with redirect_stdout(sys.stderr):  # what the project prints would spoil --json
+            return load_project_service(reference)
+    except PostroomError:
+        raise
+    except Exception as error:
+        raise Misconfigured(f"importing the app failed with {type(error).__name__}: {error}") from error

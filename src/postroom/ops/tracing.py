@@ -1,0 +1,165 @@
+"""One message's story, from the outbox that published it and the inboxes that have met it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from postroom.core.envelope import Envelope
+from postroom.core.errors import Misconfigured
+from postroom.core.manifest import DeployedHandler
+from postroom.ops.deployment import Deployment, Refused, has_inbox
+from postroom.ops.replaying import is_for
+from postroom.ops.times import moment
+from postroom.storage import pending
+from postroom.storage.inbox import Record
+from postroom.storage.outbox import Position, Row, partition_of_id
+
+NOT_RECEIVED = "not received"
+NOT_RECORDED = "not recorded"  # the handler has no inbox
+
+
+@dataclass(frozen=True, kw_only=True)
+class Publication:
+    id: str
+    service: str
+    type: str
+    key: str
+    sequence: int
+    cause: str  # the message whose handler published it
+    correlation_id: str
+    committed_at: datetime
+    due_at: datetime | None  # if it was delayed
+    published_at: datetime | None
+    error: str  # why AWS last refused to take it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    at: datetime
+    what: str
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handling:
+    service: str
+    handler: str
+    status: str  # an inbox status, NOT_RECEIVED or NOT_RECORDED
+    attempts: int = 0  # since it was last redriven
+    changed_at: datetime | None = None
+    history: tuple[Step, ...] = ()
+    caused: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trace:
+    id: str
+    publication: Publication | None  # None if it came from outside postroom, or its row has expired
+    handlings: list[Handling]
+    caused: list[Publication]
+
+
+def trace(deployment: Deployment, message_id: str, *, key: str | None = None) -> Trace:
+    """Giving the message's ordering key can spare a scan of the outbox."""
+    sources, subscribers = _surroundings(deployment)
+    handlers = [(deployment, each) for _, each in sorted(deployment.manifest.handlers.items())] + subscribers
+    records = [home.inbox(each).get(message_id) if has_inbox(each) else None for home, each in handlers]
+    keys = {each for each in (key, *(record.key for record in records if record)) if each}
+    # An inbox that has met the message says which outbox it came from.
+    met = {handler.source_topic for (_, handler), record in zip(handlers, records, strict=True) if record}
+    homes = [each for each in (deployment, *sources) if not met or _topic(each) in met]
+    origin, row = next(
+        ((home, row) for home in homes for row in _rows(home, {message_id}, keys)), (None, None)
+    )
+    if row is None and not any(records):
+        raise Refused(
+            f"no outbox or inbox of stack {deployment.stack} knows the message {message_id!r}: "
+            "check the id, which may also have passed its retention"
+        )
+    handlings, caused = [], []
+    for (home, handler), record in zip(handlers, records, strict=True):
+        if record:
+            handlings.append(_recorded(home, handler, record))
+            caused += [_publication(home, each) for each in _rows(home, set(record.caused), keys)]
+        elif origin and row and handler.source_topic == _topic(origin) and is_for(handler, row):
+            status = NOT_RECEIVED if has_inbox(handler) else NOT_RECORDED
+            handlings.append(Handling(service=home.service, handler=handler.name, status=status))
+            if status == NOT_RECORDED:
+                caused += [
+                    _publication(home, each)
+                    for each in pending.all_rows(home.store)
+                    if each.cause == message_id
+                ]
+    return Trace(
+        id=message_id,
+        publication=_publication(origin, row) if origin and row else None,
+        handlings=handlings,
+        caused=sorted(set(caused), key=lambda each: (each.committed_at, each.sequence, each.id)),
+    )
+
+
+def _topic(deployment: Deployment) -> str:
+    return deployment.manifest.wiring.topic
+
+
+def _surroundings(
+    deployment: Deployment,
+) -> tuple[list[Deployment], list[tuple[Deployment, DeployedHandler]]]:
+    """The services that feed this one, and the handlers elsewhere that it feeds."""
+    neighbours = []
+    with suppress(Misconfigured):  # the operator may be allowed this one stack only
+        neighbours = deployment.neighbours()
+    feeding = {handler.source_topic for handler in deployment.manifest.handlers.values()}
+    return [each for each in neighbours if _topic(each) in feeding], [
+        (each, handler)
+        for each in neighbours
+        for handler in each.manifest.handlers.values()
+        if handler.source_topic == _topic(deployment)
+    ]
+
+
+def _rows(home: Deployment, ids: set[str], likely_keys: Iterable[str]) -> Iterator[Row]:
+    """The cheapest look-ups come first, and a scan last."""
+    store, missing = home.store, set(ids)
+
+    def candidates() -> Iterator[Row]:
+        yield from pending.read_rows(store, [Position(partition_of_id(each), 1) for each in ids]).values()
+        for key in likely_keys:
+            yield from pending.rows_of_key(store, key)
+        yield from pending.all_rows(store)
+
+    rows = candidates()
+    while missing and (row := next(rows, None)):
+        if row.id in missing:
+            missing.remove(row.id)
+            yield row
+
+
+def _publication(home: Deployment, row: Row) -> Publication:
+    envelope = Envelope.decode(row.body)
+    return Publication(
+        id=row.id,
+        service=home.service,
+        type=row.type,
+        key=envelope.key or "",
+        sequence=envelope.sequence or 0,
+        cause=row.cause,
+        correlation_id=envelope.correlation_id,
+        committed_at=moment(row.created_ms),
+        due_at=moment(row.delayed_ms) if row.delayed_ms else None,
+        published_at=moment(row.sent_ms) if row.sent_ms else None,
+        error=row.error,
+    )
+
+
+def _recorded(home: Deployment, handler: DeployedHandler, record: Record) -> Handling:
+    return Handling(
+        service=home.service,
+        handler=handler.name,
+        status=record.status,
+        attempts=record.attempts,
+        changed_at=moment(record.changed_ms),
+        history=tuple(Step(at=moment(at), what=what, detail=detail) for at, what, detail in record.history),
+        caused=record.caused,
+    )
