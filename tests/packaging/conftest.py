@@ -58,7 +58,7 @@ class Project:
         """The bundle's files, without postroom's and byte code."""
         path = self.bundle(module, **options).path
         names = {file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file()}
-        return {name for name in names if not name.startswith("postroom/") and not name.endswith(".pyc")}
+        return {name for name in names if not name.startswith("postroom") and not name.endswith(".pyc")}
 
 
 @pytest.fixture

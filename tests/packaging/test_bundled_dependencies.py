@@ -3,6 +3,7 @@
 import json
 import sys
 import zipfile
+from importlib import metadata
 
 import pytest
 
@@ -88,6 +89,16 @@ def test_a_private_package_is_never_looked_up_by_name(project, publish):
     project.install("private", origin=origin, tag=MAC)
     with pytest.raises(BundlingError, match="private was installed from a path or URL"):
         project.bundle()
+
+
+def test_deployed_code_can_look_up_its_own_version(project):
+    editable = json.dumps({"url": project.root.as_uri(), "dir_info": {"editable": True}})
+    project.install("sample", "4.2", origin=editable)
+
+    shipped = metadata.distributions(path=[str(project.bundle().path)])
+
+    versions = {each.name: each.version for each in shipped}
+    assert versions == {"sample": "4.2", "postroom": metadata.version("postroom")}
 
 
 def test_requirements_txt_is_read_as_people_save_it(project):

@@ -34,8 +34,7 @@ def bundle(
     modules = _entry_modules(service)
     home = sources.locations(modules[0].partition(".")[0])[0]
     project = read_project(Path.cwd() if sources.is_installed(home) else home.parent)
-    requirements = [*project.requirements, *_installed_owners(modules)]
-    layer = files.files_in(dependency_layer(resolve(requirements, project.provided, target), target))
+    layer = files.files_in(dependency_layer(resolve(project, _installed_owners(modules), target), target))
     own = sources.project_files(modules, project)
     code = own | sources.postroom_files()
     # Byte code follows from the source and the target, and its bytes vary between patch releases.

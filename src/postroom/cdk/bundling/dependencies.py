@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from postroom.cdk.bundling import installed
 from postroom.cdk.bundling.errors import BundlingError
+from postroom.cdk.bundling.project import Project
 from postroom.cdk.bundling.target import Target
 
 # An existing CDK app lists these beside its runtime dependencies.
@@ -20,6 +21,8 @@ _TOOLS = re.compile(r"aws-cdk(-.*)?|cdk-nag|cfn-lint|constructs|jsii|moto|mypy|p
 @dataclass
 class Dependencies:
     found: dict[str, Distribution] = field(default_factory=dict)
+    # The versions of those whose files change without a new version, and so travel with the code.
+    with_the_code: dict[str, str] = field(default_factory=dict)
     # Needed on the target's platform and not on this one, so there is no installed version to pin.
     target_only: set[str] = field(default_factory=set)
 
@@ -28,15 +31,15 @@ def is_tool(name: str) -> bool:
     return bool(_TOOLS.fullmatch(name))
 
 
-def resolve(requirements: Iterable[Requirement], provided: frozenset[str], target: Target) -> Dependencies:
+def resolve(project: Project, more: Iterable[Requirement], target: Target) -> Dependencies:
     """Follow postroom's and the project's requirements through the installed metadata."""
     result = Dependencies()
     followed: set[tuple[str, str]] = set()
-    pending = [(each, "the project", "") for each in (Requirement("postroom"), *requirements)]
+    pending = [(each, "the project", "") for each in (Requirement("postroom"), *project.requirements, *more)]
     while pending:
         requirement, wanted_by, extra = pending.pop()
         name, marker = canonicalize_name(requirement.name), requirement.marker
-        if name in provided or is_tool(name):
+        if name in project.provided or is_tool(name):
             continue
         if marker and not marker.evaluate(target.markers | {"extra": extra}):
             continue
@@ -56,12 +59,21 @@ def resolve(requirements: Iterable[Requirement], provided: frozenset[str], targe
         if wanted_by == "the project":
             _check_version(requirement, distribution)
         _check_python(distribution, target)
-        result.found[name] = distribution
+        if name == "postroom" or installed.is_editable(distribution):
+            result.with_the_code[name] = distribution.version
+        else:
+            result.found[name] = distribution
         # postroom's extras are all tools.
         for each_extra in ("", *(() if name == "postroom" else requirement.extras)):
             if (name, each_extra) not in followed:
                 followed.add((name, each_extra))
                 pending += [(each, name, each_extra) for each in own]
+    if (
+        project.name
+        and (itself := installed.find(project.name))
+        and installed.name_of(itself) not in result.found
+    ):
+        result.with_the_code[installed.name_of(itself)] = itself.version
     return result
 
 

@@ -28,8 +28,6 @@ def dependency_layer(dependencies: Dependencies, target: Target) -> Path:
     copied: dict[str, Path] = {}
     fetched: list[str] = []
     for name, distribution in sorted(dependencies.found.items()):
-        if name == "postroom" or installed.is_editable(distribution):
-            continue  # their files change without a new version, so they travel with the code
         own = installed.recorded_files(distribution)
         if _runs_on(target, distribution, own):
             copied |= {place: file for place, file in own.items() if not _UNWANTED.fullmatch(place)}
@@ -52,12 +50,20 @@ def dependency_layer(dependencies: Dependencies, target: Target) -> Path:
                 file.unlink()
         shutil.rmtree(folder / "bin", ignore_errors=True)
         files.copy(copied, folder)
+        for name, version in dependencies.with_the_code.items():
+            _write_metadata(folder, name, version)
         # Some wheels hold .py files that are data, so a failure here is no error, as it is none to pip.
         bytecode.compile_folder(folder, target)
         files.open_to_all(folder, copied)
 
-    key = files.digest(copied, _FORMAT, str(target), *fetched, *sorted(dependencies.target_only))
-    return cached("dependencies", key, build)
+    others = [fetched, sorted(dependencies.target_only), sorted(dependencies.with_the_code.items())]
+    return cached("dependencies", files.digest(copied, _FORMAT, str(target), repr(others)), build)
+
+
+def _write_metadata(folder: Path, name: str, version: str) -> None:
+    """Enough for `importlib.metadata.version()`. The real file can name paths of this machine."""
+    (info := folder / f"{name.replace('-', '_')}-{version}.dist-info").mkdir()
+    (info / "METADATA").write_bytes(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".encode())
 
 
 def _runs_on(target: Target, distribution: Distribution, own: files.Files) -> bool:
@@ -71,7 +77,7 @@ def _runs_on(target: Target, distribution: Distribution, own: files.Files) -> bo
 def _install_unpinned(dependencies: Dependencies, folder: Path, target: Target) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         already = Path(scratch, "already.txt")
-        already.write_text("\n".join(dependencies.found))
+        already.write_text("\n".join([*dependencies.found, *dependencies.with_the_code]))
         _install(sorted(dependencies.target_only), folder, target, "--excludes", str(already))
 
 

@@ -21,6 +21,7 @@ _OPTION = re.compile(r"(-[a-z]|--[a-z-]+)[\s=]*(.*)")
 @dataclass(frozen=True)
 class Project:
     root: Path
+    name: str  # empty if it has none
     requirements: list[Requirement]
     include: list[str]  # paths that no import statement leads to
     exclude: list[str]  # patterns of the project's files to leave out
@@ -44,7 +45,8 @@ def read_project(start: Path) -> Project:
             f"{pyproject}: [tool.postroom.bundle] takes only {', '.join(_SETTINGS)}, not {settings!r}"
         )
     include, exclude, provided = (_texts(settings, key, pyproject) for key in _SETTINGS)
-    return Project(root, requirements, include, exclude, frozenset(map(canonicalize_name, provided)))
+    name = str(document.get("project", {}).get("name", ""))
+    return Project(root, name, requirements, include, exclude, frozenset(map(canonicalize_name, provided)))
 
 
 def _read_text(file: Path) -> str:
