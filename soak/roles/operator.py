@@ -1,0 +1,43 @@
+"""Discards the dead letters that are doomed, and pardons and redrives the rest."""
+
+import time
+from contextlib import suppress
+
+from postroom import Unavailable, ops
+from postroom.core.envelope import Envelope
+from postroom.storage import payloads
+from soak import ledger
+from soak.plan import AUDIT, BOOK, MIRROR
+
+# Long enough for messages to be held behind a dead letter.
+_ROUND_SECONDS = 1.5
+
+
+def operate() -> None:
+    while True:
+        time.sleep(_ROUND_SECONDS)
+        with suppress(Unavailable):
+            deployment = ops.Deployment.find(ledger.app.name)
+            for handler in (BOOK, MIRROR, AUDIT):
+                _mend(deployment, handler)
+
+
+def _mend(deployment: ops.Deployment, handler: str) -> None:
+    if not deployment.inbox(deployment.handler(handler)).count("dead"):
+        return
+    doomed, rest = [], []
+    for letter in ops.dead_letters(deployment, handler):
+        envelope = Envelope.decode(letter.body)
+        data = envelope.data or payloads.load(deployment.store, envelope.dataref or "")
+        entry = ledger.AboutEntry.model_validate_json(data)
+        if (entry.fate, entry.fails_in) == ("doomed", handler):
+            doomed.append(letter)
+            continue
+        if (entry.fate, entry.fails_in) == ("curable", handler):
+            with ledger.app.transaction() as tx:
+                tx.put(ledger.pardons, {"number": entry.number})
+        rest.append(letter)
+    if doomed:
+        ops.discard(deployment, handler, doomed)
+    if rest:
+        ops.redrive(deployment, handler, rest)
