@@ -67,3 +67,19 @@ smoke: setup ## Send one order through your deployed shop; pass --stack, --profi
 
 soak: setup ## Move 5,000 messages through 100 kills, on three seeds; ARGS takes --seeds, --messages and --kills
 	$(OFFLINE) $(BIN)/python -m soak $(ARGS)
+
+.PHONY: bench bench-setup bench-pins
+
+bench: bench-setup ## Measure postroom beside its peers, and rewrite the figures; pass options in ARGS
+	$(OFFLINE) $(BIN)/python -m benchmarks $(ARGS)
+
+bench-setup: $(VENV)/.installed .venv-bench/.installed
+
+.venv-bench/.installed: benchmarks/requirements.txt | $(VENV)/.installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-bench
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-bench/bin/python -r $<
+	touch $@
+
+bench-pins:
+	$(BIN)/uv pip compile --quiet benchmarks/requirements.in --universal --python-version 3.11 \
+		--no-header --no-annotate -o benchmarks/requirements.txt

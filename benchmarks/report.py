@@ -1,0 +1,109 @@
+"""The results as Markdown tables, for the terminal and for docs/performance.md."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from benchmarks import verdicts
+
+Results = dict[str, Any]
+
+_START, _END = "<!-- figures: written by make bench -->", "<!-- end of figures -->"
+_COLUMNS = {
+    "per_second": ("Messages/s", "{:,.0f}"),
+    "share_of_limit": ("Of the limit", "{:.1%}"),
+    "cpu_ms": ("CPU ms a message", "{:.2f}"),
+    "sqs_calls": ("SQS calls", "{:.2f}"),
+    "dynamodb_calls": ("DynamoDB calls", "{:.2f}"),
+    "ms_a_message": ("ms a message", "{:.3f}"),
+    "memory_mb": ("Peak MB", "{:.1f}"),
+    "batch_ms": ("ms a batch", "{:,.1f}"),
+    "calls_a_batch": ("Calls a batch", "{:.1f}"),
+    "asset_ms": ("Asset, ms", "{:.0f}"),
+    "script_ms": ("Script, ms", "{:.0f}"),
+    "standin_cpu_share": ("Stand-in CPU", "{:.0%}"),
+    "standin_overshoot_ms": ("Overshoot, ms", "{:.1f}"),
+}
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    ruled = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in ruled)
+
+
+def _amount(value: float, unit: str, digits: int = 3) -> str:
+    return f"{100 * value if unit == '%' else value:.{digits}g}{unit}"
+
+
+def _measured(target: Results) -> str:
+    """With more digits where rounding would make a miss look like the target."""
+    text = _amount(target["median"], target["unit"])
+    misleading = not target["met"] and text == _amount(target["limit"], target["unit"])
+    return _amount(target["median"], target["unit"], 6) if misleading else text
+
+
+def targets_table(results: Results) -> str:
+    lines = [["Work", "Measure", "Target", "Measured", "Range", "Verdict"]]
+    for row in results["rows"].values():
+        for number, target in enumerate(row["targets"]):
+            unit, values = target["unit"], target["values"]
+            missed = f"**missed** ([profile](../{row['profile']}))" if "profile" in row else "**missed**"
+            lines.append(
+                [
+                    "" if number else row["title"],
+                    target["what"],
+                    f"{target['bound']} {_amount(target['limit'], unit)}",
+                    _measured(target),
+                    f"{_amount(min(values), unit)} to {_amount(max(values), unit)}",
+                    "met" if target["met"] else missed,
+                ]
+            )
+    return _table(lines)
+
+
+def _trials_table(row: Results) -> str:
+    trials = verdicts.medians(row["repeats"])
+    shown = {name: column for name, column in _COLUMNS.items() if any(name in t for t in trials.values())}
+    lines = [[row["title"], *(heading for heading, _ in shown.values())]]
+    for trial, metrics in trials.items():
+        cells = (form.format(metrics[name]) if name in metrics else "" for name, (_, form) in shown.items())
+        lines.append([trial, *cells])
+    return _table(lines)
+
+
+def _stand_in_verdict(results: Results) -> str:
+    bounds = f"{verdicts.MOST_CPU_SHARE:.0%} of a core or {verdicts.MOST_OVERSHOOT_MS:g} ms of mean overshoot"
+    strained = [
+        f"{name} ({trial})"
+        for name, row in results["rows"].items()
+        for trial in verdicts.strained(row["repeats"])
+    ]
+    if strained:
+        return f"**The stand-in passed {bounds}, and may have held these back:** {'; '.join(strained)}."
+    return f"The stand-in was not the bottleneck: in no trial did it pass {bounds}."
+
+
+def _setting(results: Results) -> str:
+    hardware = results["hardware"]
+    ours, theirs = (
+        ", ".join(f"{name} {version}" for name, version in results[each].items())
+        for each in ("versions", "peer_versions")
+    )
+    return (
+        f"Medians of {results['repeats']}, measured on {results['date']} in {results['seconds']} s on "
+        f"{hardware['cores']} cores ({hardware['processor']}, {hardware['system']}), which were "
+        f"{results['busy_before']:.0%} busy beforehand. {ours}. The peers' environment: {theirs}."
+    )
+
+
+def figures(results: Results) -> str:
+    trials = [_trials_table(row) for row in results["rows"].values()]
+    return "\n\n".join([_setting(results), targets_table(results), _stand_in_verdict(results), *trials])
+
+
+def with_figures(page: str, results: Results) -> str:
+    before, start, rest = page.partition(_START)
+    _, end, after = rest.partition(_END)
+    if not (start and end):
+        raise ValueError(f"the page has lost its markers: put back {_START} and {_END}")
+    return f"{before}{_START}\n\n{figures(results)}\n\n{_END}{after}"

@@ -1,0 +1,124 @@
+"""DynamoDB: items, conditional writes, transactions, batches, and queries of one sparse index."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from benchmarks.standin.errors import Json, Refused, Unsupported
+from benchmarks.standin.expressions import condition, plain, updated
+
+Key = tuple[Any, ...]
+
+
+def _key(names: Sequence[str], item: Json) -> Key:
+    return tuple(plain(item[name]) for name in names)
+
+
+class Table:
+    def __init__(self, keys: Sequence[str], index_keys: Sequence[str] = ()) -> None:
+        self.keys = keys
+        self.index_keys = index_keys
+        self.items: dict[Key, Json] = {}
+        self.indexed: dict[Key, Json] = {}
+
+    def find(self, key: Json) -> Json | None:
+        return self.items.get(_key(self.keys, key))
+
+    def put(self, item: Json) -> None:
+        key = _key(self.keys, item)
+        self.items[key] = item
+        if self.index_keys and all(name in item for name in self.index_keys):
+            self.indexed[key] = {name: item[name] for name in (*self.keys, *self.index_keys)}
+        else:
+            self.indexed.pop(key, None)
+
+
+class DynamoDB:
+    def __init__(self) -> None:
+        self.tables: dict[str, Table] = {}
+        self.actions: Counter[str] = Counter()  # inside transactions, by kind and table
+
+    def _table(self, name: str) -> Table:
+        if name not in self.tables:
+            raise Refused("ResourceNotFoundException")
+        return self.tables[name]
+
+    def _objection(self, request: Json) -> Json | None:
+        """None if the write's condition holds; otherwise what its failure carries."""
+        if "ConditionExpression" not in request:
+            return None
+        old = self._table(request["TableName"]).find(request.get("Key") or request["Item"])
+        if condition(request["ConditionExpression"])(old or {}, request):
+            return None
+        return (
+            {"Item": old} if old and request.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD" else {}
+        )
+
+    def _apply(self, kind: str, request: Json) -> None:
+        table = self._table(request["TableName"])
+        if kind == "Put":
+            table.put(request["Item"])
+        elif kind == "Update":
+            table.put(updated(table.find(request["Key"]) or request["Key"], request))
+        elif kind != "ConditionCheck":
+            raise Unsupported(f"{kind} in a transaction")
+
+    def _write(self, kind: str, request: Json) -> Json:
+        if (objection := self._objection(request)) is not None:
+            raise Refused("ConditionalCheckFailedException", **objection)
+        self._apply(kind, request)
+        return {}
+
+    def put_item(self, request: Json) -> Json:
+        return self._write("Put", request)
+
+    def update_item(self, request: Json) -> Json:
+        return self._write("Update", request)
+
+    def get_item(self, request: Json) -> Json:
+        item = self._table(request["TableName"]).find(request["Key"])
+        return {"Item": item} if item else {}
+
+    def transact_write_items(self, request: Json) -> Json:
+        actions = [pair for action in request["TransactItems"] for pair in action.items()]
+        objections = [self._objection(each) for _, each in actions]
+        if any(each is not None for each in objections):
+            reasons = [
+                {"Code": "None"} if each is None else {"Code": "ConditionalCheckFailed", **each}
+                for each in objections
+            ]
+            raise Refused("TransactionCanceledException", CancellationReasons=reasons)
+        for kind, each in actions:
+            self._apply(kind, each)
+            self.actions[f"{kind} {each['TableName']}"] += 1
+        return {}
+
+    def batch_get_item(self, request: Json) -> Json:
+        wanted = request["RequestItems"]
+        if sum(len(each["Keys"]) for each in wanted.values()) > 100:
+            raise Refused("ValidationException")
+        found = {
+            name: list(filter(None, map(self._table(name).find, each["Keys"])))
+            for name, each in wanted.items()
+        }
+        return {"Responses": found, "UnprocessedKeys": {}}
+
+    def batch_write_item(self, request: Json) -> Json:
+        if sum(map(len, request["RequestItems"].values())) > 25:
+            raise Refused("ValidationException")
+        for name, writes in request["RequestItems"].items():
+            for write in writes:
+                self._table(name).put(write["PutRequest"]["Item"])
+        return {"UnprocessedItems": {}}
+
+    def query(self, request: Json) -> Json:
+        if "IndexName" not in request or request.keys() & {"FilterExpression", "ScanIndexForward", "Select"}:
+            raise Unsupported("a query other than a plain one of the index")
+        table, test = self._table(request["TableName"]), condition(request["KeyConditionExpression"])
+        order = (*table.index_keys, *table.keys)
+        items = [item for item in table.indexed.values() if test(item, request)]
+        if start := request.get("ExclusiveStartKey"):
+            items = [item for item in items if _key(order, item) > _key(order, start)]
+        page = sorted(items, key=lambda item: _key(order, item))[: request.get("Limit")]
+        more = {"LastEvaluatedKey": page[-1]} if len(page) == request.get("Limit") else {}
+        return {"Items": page, "Count": len(page), **more}

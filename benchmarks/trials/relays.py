@@ -1,0 +1,56 @@
+"""A relay on batches of outbox rows, each of a different key whose previous row has been sent."""
+
+from benchmarks.standin.control import stand_in
+from benchmarks.standin.errors import Json
+from benchmarks.trials.deployment import WIRING, create_tables, envelope
+from benchmarks.trials.invoking import function
+from benchmarks.trials.rig import Metrics, Rig, require
+from postroom.core import wiring
+from postroom.core.aws import default_clients
+from postroom.storage import outbox
+from postroom.storage.store import Store
+
+STREAM = "postroom.relay.entry.on_stream"
+POLLING = "postroom.relay.entry.on_schedule"
+ROW_BY_ROW = "benchmarks.subjects.row_by_row_relay.handle"
+_KEYS = 100
+_WARM_UP_KEYS = 20
+
+
+def _rows(first: int, count: int) -> list[Json]:
+    """One new key's pending rows, as a commit would write them."""
+    outgoing = [outbox.Outgoing(envelope(first + n, f"key-{first}")) for n in range(count)]
+    heads = dict.fromkeys(outbox.partitions(outgoing))
+    actions = outbox.append_actions(Store(WIRING, default_clients()), outgoing, heads)
+    return [action.request["Item"] for action in actions[:count]]
+
+
+def _sent(row: Json) -> Json:
+    kept = {name: value for name, value in row.items() if name not in ("shard", "due_ms")}
+    return kept | {"sent_ms": row["created_ms"]}
+
+
+def _stream_record(row: Json, number: int, *, with_image: bool) -> Json:
+    change = {"Keys": {"pk": row["pk"], "seq": row["seq"]}, "SequenceNumber": str(number)}
+    return {"eventName": "INSERT", "dynamodb": change | ({"NewImage": row} if with_image else {})}
+
+
+def relay_batches(rig: Rig, entry: str, batches: int, sent_rows: int = 0) -> Metrics:
+    with stand_in() as aws:
+        create_tables(aws)
+        history = [_sent(row) for first in range(0, sent_rows, 10) for row in _rows(first, 10)]
+        aws.ask("put_items", table="outbox", items=history)
+        first, expected = sent_rows, dict[str, int]()
+        with function(rig, aws, entry, WIRING.environment() | {wiring.SERVICE: WIRING.service}) as relay:
+            for keys in (_WARM_UP_KEYS, *[_KEYS] * batches):
+                earlier, pending = zip(*(_rows(first + 2 * n, 2) for n in range(keys)), strict=True)
+                first += 2 * keys
+                aws.ask("put_items", table="outbox", items=[*map(_sent, earlier), *pending])
+                records = [
+                    _stream_record(row, n, with_image=entry == ROW_BY_ROW) for n, row in enumerate(pending)
+                ]
+                relay.invoke({} if entry == POLLING else {"Records": records}, timed=keys == _KEYS)
+                expected |= {row["id"]["S"]: 1 for row in pending}
+                require(not aws.snapshot()["indexed"]["outbox"], "rows were left pending")
+        require(aws.ask("published") == expected, "a row was not published exactly once")
+        return relay.metrics()
