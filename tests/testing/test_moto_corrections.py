@@ -13,7 +13,7 @@ import pytest
 import time_machine
 from botocore.config import Config
 from botocore.exceptions import ClientError
-from moto.dynamodb.models import DynamoDBBackend
+from moto.dynamodb.comparisons import get_filter_expression
 from moto.dynamodb.models.table import Table
 
 from postroom.testing.emulator.cloud import Cloud
@@ -146,7 +146,7 @@ def test_a_cancelled_transaction_erases_no_concurrent_write(aws):
     inside, written = threading.Event(), threading.Event()
 
     def hold_the_transaction_open(frame, event, argument):
-        if event == "call" and frame.f_code is DynamoDBBackend.put_item.__code__:
+        if event == "call" and frame.f_code is get_filter_expression.__code__:
             inside.set()
             written.wait(0.3)  # which only an unisolated writer can end early
 
@@ -154,14 +154,14 @@ def test_a_cancelled_transaction_erases_no_concurrent_write(aws):
         sys.setprofile(hold_the_transaction_open)
         try:
             with pytest.raises(ClientError, match="TransactionCanceled"):
-                aws.transact(put("doomed"), FALSE_CONDITION)
+                aws.transact(FALSE_CONDITION)
         finally:
             sys.setprofile(None)
 
     with ThreadPoolExecutor(1) as pool:
         transaction = pool.submit(cancelled)
         assert inside.wait(30)
-        aws.dynamodb.put_item(TableName="things", Item={"id": {"S": "doomed"}, "by": {"S": "another"}})
+        aws.dynamodb.put_item(TableName="things", Item={"id": {"S": "bystander"}})
         written.set()
         transaction.result()
     assert aws.dynamodb.scan(TableName="things")["Count"] == 1
@@ -307,6 +307,17 @@ def test_a_standard_subscriber_gets_no_group_id(aws):
     url = aws.queue("q")
     aws.publish(aws.topic(url))
     assert "MessageGroupId" not in aws.receive(url)[0]["Attributes"]
+
+
+@correction(stock_fails_with=KeyError)
+def test_a_body_filter_knows_or_and_null(aws):
+    url = aws.queue("q.fifo")
+    policy = {"$or": [{"data": {"coupon": [None]}}, {"dataref": [{"exists": True}]}]}
+    topic = aws.topic(url, FilterPolicyScope="MessageBody", FilterPolicy=json.dumps(policy))
+    bodies = ['{"data": {"coupon": null}}', '{"data": {"coupon": "x"}}', '{"dataref": "s3://b/k"}', "text"]
+    for number, body in enumerate(bodies):
+        aws.publish(topic, Message=body, MessageDeduplicationId=str(number))
+    assert aws.bodies(url) == [bodies[0], bodies[2]]
 
 
 @correction

@@ -28,6 +28,7 @@ def holds(condition: ConditionBase, item: Mapping[str, Any]) -> bool:
         results = [holds(part, item) for part in parts]
         return {"AND": all(results), "OR": any(results), "NOT": not results[0]}[name]
     value, *others = (_operand(part, item) for part in parts)
+    is_like_text = type(value) in (str, bytes) and [type(value)] == [*map(type, others)]
     match name:
         case "attribute_not_exists":
             return value is _MISSING
@@ -44,13 +45,9 @@ def holds(condition: ConditionBase, item: Mapping[str, Any]) -> bool:
         case "BETWEEN":
             return _ordered(">=", value, others[0]) and _ordered("<=", value, others[1])
         case "begins_with":
-            return (
-                isinstance(value, str | bytes)
-                and type(value) is type(others[0])
-                and value.startswith(others[0])
-            )
-        case "contains" if isinstance(value, str | bytes):
-            return type(value) is type(others[0]) and others[0] in value
+            return is_like_text and bool(value.startswith(others[0]))
+        case "contains" if is_like_text:
+            return others[0] in value
         case "contains":
             return isinstance(value, list | set) and any(_equal(each, others[0]) for each in value)
         case "attribute_type":

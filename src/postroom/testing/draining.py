@@ -39,11 +39,12 @@ def run_publisher(system: System, unit: Unit) -> Run:
     return system.runs.survive(unit, lambda: call_entry_point(unit, tick))
 
 
-def raise_what_aws_would_refuse(system: System) -> None:
-    problems = system.runs.misconfigurations + system.roles.refused_deliveries
-    if problems:
-        system.runs.misconfigurations.clear()
-        system.roles.refused_deliveries.clear()
+def raise_hidden_problems(system: System) -> None:
+    """The runtime survives these, so they would otherwise show only as messages that never arrive."""
+    lists = (system.runs.misconfigurations, system.roles.refused_deliveries, system.cloud.failures)
+    if problems := [problem for each in lists for problem in each]:
+        for each in lists:
+            each.clear()
         raise SandboxError("\n".join(dict.fromkeys(problems)))
 
 
@@ -77,7 +78,7 @@ class Drain:
         for pump in self._pumps:
             if self._system.is_delivering(pump):
                 worked |= pump.run()
-                raise_what_aws_would_refuse(self._system)
+                raise_hidden_problems(self._system)
         return worked
 
     def _progress(self) -> tuple[int, int]:
@@ -141,7 +142,7 @@ class Drain:
             ):
                 ran, sent = True, self._system.faults.enqueued.total()
                 run = run_publisher(self._system, unit)
-                raise_what_aws_would_refuse(self._system)
+                raise_hidden_problems(self._system)
                 if not run.failed:
                     self._ticked[unit] = minute
                 left = due_rows(self._system, unit.service)

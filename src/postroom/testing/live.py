@@ -9,7 +9,7 @@ from functools import partial
 from moto.core.model_instances import reset_model_data
 
 from postroom.testing.box import Box
-from postroom.testing.draining import raise_what_aws_would_refuse, run_publisher
+from postroom.testing.draining import raise_hidden_problems, run_publisher
 from postroom.testing.errors import SandboxError
 from postroom.testing.system import Pump, System, Target
 from postroom.testing.units import PUBLISHER, Unit
@@ -53,7 +53,7 @@ def _repeat(step: Callable[[], bool], pause: float, stop: threading.Event) -> No
 
 def _pump(system: System, pump: Pump) -> bool:
     worked = system.is_delivering(pump) and pump.run()
-    raise_what_aws_would_refuse(system)
+    raise_hidden_problems(system)
     return worked
 
 

@@ -133,7 +133,8 @@ class System:
         """A paused consumer's mapping is disabled. A worker has no mapping, and goes by the flag alone."""
         if self.closed or not pump.enabled:
             return False
-        return not (isinstance(pump, WorkerPump) and pump.queue._messages and self.is_paused(pump.unit))
+        with self.cloud.lock:
+            return not (isinstance(pump, WorkerPump) and pump.queue.stored and self.is_paused(pump.unit))
 
     def queue_of(self, unit: Unit) -> FaithfulQueue:
         return self.cloud.sqs.get_queue(self.deployed(unit).queue_url)

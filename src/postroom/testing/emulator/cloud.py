@@ -50,6 +50,7 @@ class Cloud:
         self.sns = sns_backends[ACCOUNT][REGION] = Sns(sqs=self.sqs)
         self.control_plane = ControlPlane()
         self._order = itertools.count(1)
+        self.failures: list[str] = []  # moto's own
         self.writes = 0  # to DynamoDB, that succeeded
         self.authorize: Callable[[Call], None] = lambda call: None  # raises Refusal
         self.intercept: Callable[[Call, Serve], Reply] = lambda call, serve: serve(call)
@@ -74,6 +75,7 @@ class Cloud:
             except Exception:
                 # Not a 500, which clients would retry and then report as an outage.
                 message = f"moto failed on {call.service}:{call.operation}\n{traceback.format_exc()}"
+                self.failures.append(message)
                 return protocols.refused(call, Refusal("SandboxFailure", message))
 
     def close(self) -> None:

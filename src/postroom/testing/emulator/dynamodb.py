@@ -8,11 +8,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from moto.core.responses import ActionResult
-from moto.dynamodb.exceptions import MockValidationException
+from moto.dynamodb.comparisons import get_filter_expression
+from moto.dynamodb.exceptions import (
+    MockValidationException,
+    MultipleTransactionsException,
+    TransactionCanceledException,
+    TransactWriteSingleOpException,
+)
 from moto.dynamodb.models import DynamoDBBackend
 from moto.dynamodb.models.dynamo_type import DynamoType, Item
 from moto.dynamodb.models.table import Table
-from moto.dynamodb.responses import DynamoHandler, validate_put_has_empty_attrs
+from moto.dynamodb.responses import DynamoHandler, validate_put_has_empty_attrs, validate_put_has_empty_keys
 
 from postroom.core.limits import KIB, MIB, MINUTE
 from postroom.testing.emulator.calls import ACCOUNT, REGION, Json, Refusal
@@ -20,15 +26,11 @@ from postroom.testing.emulator.calls import ACCOUNT, REGION, Json, Refusal
 _TOKEN_LIFE = 10 * MINUTE
 _MAX_TRANSACTION_BYTES = 4 * MIB
 _MAX_EXPRESSION_BYTES = 4 * KIB
-_VALUE_PLACEHOLDER = re.compile(r":\w+")
+_PLACEHOLDER = re.compile(r"[#:]\w+")
 
 
 class _Table(Table):
     _partition: DynamoType | None = None
-
-    def __deepcopy__(self, memo: object) -> "_Table":
-        # moto copies whole tables before a transaction, which is slow and detaches their streams.
-        return self
 
     def query(self, hash_key: Any, *args: Any, **kwargs: Any) -> Any:
         # moto walks the whole table to find one partition.
@@ -56,15 +58,43 @@ class DynamoDB(DynamoDBBackend):
         return table
 
     def transact_write_items(self, transact_items: list[Json]) -> None:
-        actions = [action for item in transact_items for action in item.values()]
-        with self._undone_on_error((each["TableName"], each.get("Key") or each["Item"]) for each in actions):
-            super().transact_write_items(transact_items)
+        """Judge every condition, then write. moto copies each table whole, to put it back on failure."""
+        if any(len(item) != 1 for item in transact_items):
+            raise TransactWriteSingleOpException
+        actions = [pair for item in transact_items for pair in item.items()]
+        targets = [(action["TableName"], action.get("Key") or action["Item"]) for _, action in actions]
+        places = [(table := self.get_table(name), self.get_keys_value(table, key)) for name, key in targets]
+        if len({(table.name, key) for table, key in places}) < len(places):
+            raise MultipleTransactionsException
+        verdicts = [
+            _judge(action, table.get_item(*key))
+            for (_, action), (table, key) in zip(actions, places, strict=True)
+        ]
+        if any(code for code, _, _ in verdicts):
+            raise TransactionCanceledException(verdicts)
+        with self._undone_on_error(targets):
+            for kind, action in actions:
+                if kind == "Put":
+                    self.put_item(action["TableName"], action["Item"], overwrite=True)
+                elif kind == "Delete":
+                    self.delete_item(action["TableName"], action["Key"])
+                elif kind == "Update":
+                    names, values = (
+                        action.get("ExpressionAttributeNames"),
+                        action.get("ExpressionAttributeValues"),
+                    )
+                    self._update(
+                        action["TableName"], action["Key"], action["UpdateExpression"], names, values
+                    )
 
     def update_item(self, table_name: str, key: Json, *args: Any, **kwargs: Any) -> Item:
+        with self._undone_on_error([(table_name, key)]):
+            return self._update(table_name, key, *args, **kwargs)
+
+    def _update(self, table_name: str, key: Json, *args: Any, **kwargs: Any) -> Item:
         shard = self.get_table(table_name).stream_shard
         before = len(shard.items) if shard else 0
-        with self._undone_on_error([(table_name, key)]):
-            item = super().update_item(table_name, key, *args, **kwargs)
+        item = super().update_item(table_name, key, *args, **kwargs)
         if shard and len(shard.items) == before + 2:
             # moto records an update that creates its item as two inserts, the first of the bare key.
             bare = shard.items.pop(before)
@@ -127,8 +157,12 @@ class DynamoDBApi(DynamoHandler):
         size = 0
         for action in (action for item in items for action in item.values()):
             _check_expressions(action)
+            table = backend.get_table(action["TableName"])
+            validate_put_has_empty_keys(action.get("Key") or action["Item"], table)
             if "Item" in action:
-                validate_put_has_empty_attrs(action["Item"], backend.get_table(action["TableName"]))
+                validate_put_has_empty_attrs(action["Item"], table)
+            elif action["Key"].keys() != set(table.table_key_attrs):
+                raise MockValidationException("The provided key element does not match the schema")
             for part in ("Item", "Key", "ExpressionAttributeValues"):
                 size += sum(
                     len(name) + DynamoType(value).size() for name, value in action.get(part, {}).items()
@@ -136,10 +170,10 @@ class DynamoDBApi(DynamoHandler):
         if size > _MAX_TRANSACTION_BYTES:
             raise MockValidationException("Transaction request cannot be larger than 4 MB")
         asked = repr(items)
-        result = super().transact_write_items()
+        backend.transact_write_items(items)
         if token:
             backend.tokens[token] = (time.time(), asked)
-        return result
+        return ActionResult({})
 
 
 def _check_expressions(request: Json) -> None:
@@ -150,6 +184,25 @@ def _check_expressions(request: Json) -> None:
         raise MockValidationException(
             "ExpressionAttributeNames and ExpressionAttributeValues must not be empty"
         )
-    used = _VALUE_PLACEHOLDER.findall(" ".join(expressions))
-    if unused := sorted(request.get("ExpressionAttributeValues", {}).keys() - used):
-        raise MockValidationException(f"ExpressionAttributeValues unused in expressions: {', '.join(unused)}")
+    given = {*request.get("ExpressionAttributeNames", ()), *request.get("ExpressionAttributeValues", ())}
+    used = set(_PLACEHOLDER.findall(" ".join(expressions)))
+    if given != used:
+        problem = "unused in expressions" if given - used else "used in an expression but not defined"
+        raise MockValidationException(
+            f"Placeholders {problem}: {', '.join(sorted(given - used or used - given))}"
+        )
+
+
+def _judge(action: Json, item: Item | None) -> tuple[str | None, str | None, Json | None]:
+    """One entry of CancellationReasons: its code, its message and the item in the way."""
+    names, values = action.get("ExpressionAttributeNames"), action.get("ExpressionAttributeValues")
+    if "ConditionExpression" not in action or get_filter_expression(
+        action["ConditionExpression"], names, values
+    ).expr(item):
+        return None, None, None
+    wanted = action.get("ReturnValuesOnConditionCheckFailure") == "ALL_OLD"
+    return (
+        "ConditionalCheckFailed",
+        "The conditional request failed",
+        item.to_json()["Attributes"] if item and wanted else None,
+    )

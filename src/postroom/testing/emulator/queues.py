@@ -14,6 +14,9 @@ from postroom.core.limits import MAX_VISIBILITY
 from postroom.testing.emulator.calls import Origin, Refusal
 from postroom.testing.emulator.message_rules import Deduplicator
 
+# An empty poll takes time on AWS. Answered at once, a worker's pollers would starve its handlers.
+_ROUND_TRIP_SECONDS = 0.01
+
 
 class QueuedMessage(Message):
     received_at = 0.0
@@ -100,6 +103,8 @@ class FaithfulQueue(Queue):
 
     def poll(self, count: int, visibility: int, holder: Origin | None, wait: float) -> list[QueuedMessage]:
         """`receive`, sleeping with the lock released until something can have changed."""
+        if holder and any(each.holder is holder for each in self.stored):
+            wait = max(wait, _ROUND_TRIP_SECONDS)
         give_up_at = time.monotonic() + wait
         while not (found := self.receive(count, visibility, holder)):
             left, now = give_up_at - time.monotonic(), time.time()

@@ -47,6 +47,8 @@ def redirected(
             return real_sign(signer, operation_name, request, *args, **kwargs)  # type: ignore[no-any-return]
         scope = f"{caller()[0]}/20000101/{REGION}/{signer.signing_name}/aws4_request"
         request.headers["Authorization"] = f"AWS4-HMAC-SHA256 Credential={scope}"
+        if "X-Amz-Trailer" in request.headers:  # moto goes by the signer's word to unwrap such a body
+            request.headers["X-Amz-Content-SHA256"] = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
         return None
 
     def send(endpoint: Endpoint, request: Any) -> Any:

@@ -1,5 +1,6 @@
 """Corrections to moto's SNS."""
 
+import copy
 import json
 import uuid
 from collections.abc import Callable
@@ -58,8 +59,7 @@ class Sns(SNSBackend):
         topic.sent_notifications.append((message_id, message, options.get("subject"), attributes, group_id))
         for subscription in self._get_topic_subscriptions(topic):
             # Only queues are fed: moto would really call an HTTP endpoint.
-            matcher = subscription._filter_policy_matcher
-            if subscription.protocol == "sqs" and (not matcher or matcher.matches(attributes, message)):
+            if subscription.protocol == "sqs" and _passes_filter(subscription, message, attributes):
                 self._deliver(subscription, message, message_id, options)
         return message_id
 
@@ -106,7 +106,9 @@ class Sns(SNSBackend):
         try:
             queue = self._sqs.get_queue(subscription.endpoint)
             self.check_delivery(subscription.topic.arn, queue)
-            subscription.publish(message, message_id, **(options | _fifo_ids(queue, options)))
+            unfiltered = copy.copy(subscription)
+            unfiltered._filter_policy_matcher = None
+            unfiltered.publish(message, message_id, **(options | _fifo_ids(queue, options)))
         except ServiceException as error:
             if redrive := subscription.attributes.get("RedrivePolicy"):
                 with suppress(ServiceException):
@@ -117,6 +119,19 @@ class Sns(SNSBackend):
                         name: {"DataType": "String", "StringValue": text} for name, text in reason.items()
                     }
                     self._sqs.send_message(queue.name, message, attributes, **_fifo_ids(queue, options))
+
+
+def _passes_filter(subscription: Subscription, message: str, attributes: Json | None) -> bool:
+    matcher = subscription._filter_policy_matcher
+    if matcher is None or matcher.filter_policy_scope != "MessageBody":
+        return matcher is None or matcher.matches(attributes, message)
+    # moto's matcher for bodies knows neither $or nor null. The one that it has for EventBridge does.
+    from moto.events.models import EventPattern
+
+    try:
+        return EventPattern(None, matcher.filter_policy).matches_event(json.loads(message))
+    except (ValueError, RecursionError):
+        return False
 
 
 def _fifo_ids(queue: FaithfulQueue, options: Json) -> Json:

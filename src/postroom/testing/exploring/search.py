@@ -16,6 +16,7 @@ from postroom.testing.exploring.plan import Trial, trials_after
 from postroom.testing.faults import Fault, Kind, Record
 from postroom.testing.opening import sandbox
 from postroom.testing.system import System
+from postroom.testing.units import PUBLISHER
 
 Step = Callable[[Box], object]
 
@@ -47,7 +48,7 @@ def explore(
             check(box)
         except AssertionError as error:
             raise AssertionError(f"the check fails with no fault at all: {error}") from error
-    if not trials:
+    if all(each.who.rpartition(".")[2] == PUBLISHER for each in trials):
         raise SandboxError(
             "the scenario gave no function or handler anything to do: publish or send something in it"
         )
@@ -157,7 +158,7 @@ def _report(system: System, trial: Trial, error: Exception) -> str:
 
 
 def _line(system: System, record: Record) -> str:
-    names = {}
+    names: dict[str, str] = {}
     for manifest in system.manifests.values():
         wiring = manifest.wiring
         names |= {wiring.inbox: "inbox", wiring.outbox: "outbox"}
