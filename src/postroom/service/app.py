@@ -124,6 +124,8 @@ class Service:
 
     def function(
         self,
+        bare: None = None,
+        /,
         *,
         name: str | None = None,
         uses: Iterable[Table] = (),
@@ -131,6 +133,8 @@ class Service:
         memory: int = 512,
     ) -> Callable[[_Function], _Function]:
         """Declare a plain Lambda, `(event, context)`, that may use `app.transaction()`."""
+        if bare is not None:
+            raise DeclarationError(f"function {getattr(bare, '__name__', bare)!r}: write @app.function()")
 
         def declare(function: _Function) -> _Function:
             with self._declaring("function", function, name):

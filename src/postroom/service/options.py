@@ -40,7 +40,7 @@ def blaming(what: str) -> Iterator[None]:
 def name(value: str) -> str:
     if not (isinstance(value, str) and _NAME.fullmatch(value)):
         raise ValueError(
-            f"{value!r} is not a usable name: give one of up to 128 ASCII letters, digits, '_' and '-' "
+            f"{value!r} is not a usable name: give a name= of up to 128 ASCII letters, digits, '_' and '-' "
             "that starts with a letter"
         )
     if value.startswith("postroom-"):

@@ -38,13 +38,21 @@ def commit(store: Store, tx: Transaction, guards: Sequence[Action] = ()) -> None
         # Read after the pause: on a busy key, the head that the failed condition showed is stale by now.
         heads = outbox.read_heads(store, outgoing)
         with suppress(SequenceTaken):
-            _apply(store, [*guards, *writes, *outbox.append_actions(store, outgoing, heads)])
+            _apply(
+                store,
+                [*guards, *writes, *outbox.append_actions(store, outgoing, heads)],
+                guarded=bool(guards),
+            )
             return
 
 
-def _apply(store: Store, actions: Sequence[Action]) -> None:
+def _apply(store: Store, actions: Sequence[Action], *, guarded: bool) -> None:
     try:
-        store.transact(actions)
+        # A handler that wrote nothing leaves only its record, whose own token tells a repeat from a rival.
+        if len(actions) == 1 and guarded:
+            store.write(actions[0])
+        else:
+            store.transact(actions)
     except Cancelled as cancelled:
         raise min(cancelled.causes, key=_rank) from None
     except NoReply as error:

@@ -24,6 +24,7 @@ class Credit:
         self._rate = rate
         self._allowed = math.inf if max_messages is None else max_messages
         self._finishes: deque[float] = deque()
+        self._job_seconds = 0.0
         self._round_trip = 0.02
         self.most_polls = 1
         self.polls = 0
@@ -34,20 +35,24 @@ class Credit:
     def used_up(self) -> bool:
         return self.received >= self._allowed
 
-    def note_finish(self, now: float) -> None:
+    def note_finish(self, now: float, took: float) -> None:
         self._finishes.append(now)
+        self._job_seconds += (took - self._job_seconds) / min(len(self._finishes), 64)
 
-    def _pace(self, now: float) -> float:
+    def _pace(self, slots: int, now: float) -> float:
         """Jobs finished a second, lately. It falls to nothing when every slot is on a long job."""
         while self._finishes and self._finishes[0] < now - _WINDOW_SECONDS:
             self._finishes.popleft()
-        # One finish says nothing about when the next will come.
-        return max(0, len(self._finishes) - 1) / _WINDOW_SECONDS
+        if len(self._finishes) < 2:  # one finish says nothing about when the next will come
+            return 0
+        seen = (len(self._finishes) - 1) / max(now - self._finishes[0], _WINDOW_SECONDS / 10)
+        # Long jobs that happen to end together are not a fast stream.
+        return min(seen, slots / max(self._job_seconds, 1e-6))
 
     def wanted(self, lanes: Lanes, slots: int, now: float) -> int:
         if self.polls >= self.most_polls:
             return 0
-        pace = self._pace(now)
+        pace = self._pace(slots, now)
         target = slots + int(pace * self._round_trip * _ROUND_TRIPS_AHEAD)
         short = target - len(lanes.running) - lanes.startable - self.asked
         if short <= 0:

@@ -107,7 +107,8 @@ class Floor:
     def _finish(self, job: Job, outcome: Outcome) -> None:
         followers = self._lanes.finish(job, outcome)
         if outcome.next in (Next.ACKNOWLEDGE, Next.HAND_BACK):
-            self.credit.note_finish(time.monotonic())
+            now = time.monotonic()
+            self.credit.note_finish(now, now - job.started_at)
             self._settle(job, outcome)
         self._hand_back(followers if self._accepting else followers + self._lanes.remove_waiting())
         self._wake_poller()

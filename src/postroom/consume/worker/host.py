@@ -195,6 +195,8 @@ class _Supervisor:
     def _shut_down(self) -> None:
         floor = self._floor
         floor.stop()
+        if self._stop.is_set():
+            logger.info("Stopping: running jobs and the open poll are left to finish")
         self._settler.hurry()
         # An open poll is waited for: abandoned, it could still take messages and hide them for a lease.
         self._wait_until(lambda: floor.empty and not floor.credit.polls, self._settings.stop_timeout)
