@@ -1,0 +1,179 @@
+"""Guarantee 4: nothing overtakes a dead letter, and one redrive releases what waited behind it."""
+
+import pytest
+
+from postroom import Reject, ops
+from postroom.storage.inbox import Inbox
+from postroom.storage.ordering import Ordering
+from tests.support.lab import append, writes
+from tests.support.waiting import in_background
+
+HOSTS = ["ordered", "worked"]
+EVERYTHING = {"k": [1, 2, 3, 4, 5, 6, 7], "other": [1, 2]}
+
+
+def park(lab, handler):
+    lab.fail_on(("k", 3), error=Reject("poison"))
+    lab.publish(handler, "k", 1, 2, 3, 4, 5, 6)
+    lab.publish(handler, "other", 1, 2)
+    lab.box.drain()
+    assert lab.committed() == {"k": [1, 2], "other": [1, 2]}
+    assert max(n for key, n in lab.calls if key == "k") == 3
+    lab.behaviour = append
+
+
+def finish(lab, handler, expected=EVERYTHING):
+    lab.publish(handler, "k", 7)
+    lab.box.drain()
+    assert lab.committed() == expected
+    assert not lab.key_state(handler, "k").parked
+    assert lab.box.dead_letters(handler) == []
+
+
+@pytest.mark.parametrize("handler", HOSTS)
+def test_a_redrive_seconds_after_the_failure_releases_the_key_in_order(lab, handler):
+    park(lab, handler)
+    assert lab.key_state(handler, "k").held == 3
+    lab.box.redrive(handler)
+    finish(lab, handler)
+
+
+@pytest.mark.parametrize("handler", HOSTS)
+def test_a_discard_releases_the_rest(lab, handler):
+    park(lab, handler)
+    ops.discard(lab.deployment, handler, lab.box.dead_letters(handler))
+    finish(lab, handler, EVERYTHING | {"k": [1, 2, 4, 5, 6, 7]})
+
+
+@pytest.mark.parametrize("handler", HOSTS)
+def test_a_copy_moved_back_by_the_console_revives_its_row(lab, handler):
+    park(lab, handler)
+    url = lab.dead_letter_url(handler)
+    (copy,) = lab.receive(url)
+    lab.sqs.send_message(
+        QueueUrl=lab.box.queue_url(handler),
+        MessageBody=copy["Body"],
+        MessageAttributes=copy["MessageAttributes"],
+        MessageGroupId=copy["Attributes"]["MessageGroupId"],
+        MessageDeduplicationId=copy["MessageId"],
+    )
+    lab.sqs.delete_message(QueueUrl=url, ReceiptHandle=copy["ReceiptHandle"])
+    finish(lab, handler)
+
+
+def key_or_record_writes(params):
+    return "TransactItems" in params or "UpdateExpression" in params or "Item" in params
+
+
+@pytest.mark.parametrize("handler", HOSTS)
+@pytest.mark.parametrize("death", ["die_before", "die_after"])
+def test_a_crash_at_each_step_of_parking_and_release_changes_nothing(lab, handler, death):
+    """Every distinct write is hit, in one run: a step is known by what it writes and to which message."""
+    hit = set()
+
+    def first_time(params):
+        if not key_or_record_writes(params):
+            return False
+        actions = [next(iter(each.values())) for each in params.get("TransactItems", [{"Put": params}])]
+        item = actions[0].get("Item", {})
+        step = (
+            str(item.get("status")),
+            str(item.get("sequence")),
+            "copied" in item,
+            "body" in item,
+            str([each.get("UpdateExpression") for each in actions]),
+            str(actions[0].get("ExpressionAttributeValues", {}).get(":slot")),
+        )
+        fresh = step not in hit
+        hit.add(step)
+        return fresh
+
+    fault = lab.faults.add(death, who=handler, where=first_time, times=1000)
+    park(lab, handler)
+    lab.box.redrive(handler)
+    finish(lab, handler)
+    assert fault.fired >= 25
+    assert any("REMOVE #turn" in step[4] for step in hit)
+
+
+def test_a_held_message_that_fails_parks_the_key_again(lab):
+    park(lab, "ordered")
+    lab.fail_on(("k", 5))
+    lab.box.redrive("ordered")
+    lab.box.drain()
+    assert lab.committed()["k"] == [1, 2, 3, 4]
+    assert lab.calls.count(("k", 5)) == 3
+    lab.behaviour = append
+    lab.box.redrive("ordered")
+    finish(lab, "ordered")
+
+
+def test_a_redrive_that_fails_again_can_be_redriven_again_at_once(lab):
+    park(lab, "ordered")
+    lab.fail_on(("k", 3), error=Reject("still poison"))
+    lab.box.redrive("ordered")
+    lab.box.drain()
+    assert [each.reason for each in lab.box.dead_letters("ordered")] == ["still poison"]
+    lab.behaviour = append
+    lab.box.redrive("ordered")
+    lab.box.redrive("ordered")
+    finish(lab, "ordered")
+
+
+def test_duplicates_of_held_messages_are_held_once(lab):
+    park(lab, "ordered")
+    for row in lab.rows():
+        lab.box.send("ordered", row.body)
+    lab.box.drain()
+    assert lab.key_state("ordered", "k").held == 3
+    lab.box.redrive("ordered")
+    finish(lab, "ordered")
+
+
+def test_a_worn_wake_up_hands_over_to_a_fresh_one(lab):
+    park(lab, "ordered")
+    (dead,) = Inbox(lab.store, "ordered").dead_letters()
+    Ordering(Inbox(lab.store, "ordered"), lab.box.queue_url("ordered")).discard(dead)
+    event = lab.batch("ordered")
+    event["Records"][0]["attributes"]["ApproximateReceiveCount"] = "201"
+    assert lab.box.invoke("ordered", event) == {"batchItemFailures": []}
+    lab.sqs.delete_message(
+        QueueUrl=lab.box.queue_url("ordered"), ReceiptHandle=event["Records"][0]["receiptHandle"]
+    )
+    assert lab.committed()["k"] == [1, 2]
+    finish(lab, "ordered", EVERYTHING | {"k": [1, 2, 4, 5, 6, 7]})
+
+
+def test_an_unseen_lower_number_is_dead_lettered_and_parks_nothing(lab):
+    lab.publish("ordered", "k", 1, 2, 3)
+    first, second, third = lab.batch("ordered")["Records"]
+    for record in (second, first, third):  # as when SQS's backstop has moved the first aside
+        assert lab.invoke("ordered", {"Records": [record]}) == []
+    assert lab.committed() == {"k": [2, 3]}
+    assert "out of order" in lab.box.dead_letters("ordered")[0].reason
+
+
+def test_a_recreated_outbox_starts_a_new_sequence(lab):
+    lab.publish("ordered", "k", 1, 2)
+    lab.box.drain()
+    last = lab.rows()[-1].position
+    for seq in range(3):
+        key = last._replace(seq=seq).key()
+        lab.store.call("delete_item", TableName=lab.store.wiring.outbox, Key=key)
+    lab.publish("ordered", "k", 3)
+    assert [row.seq for row in lab.rows()] == [1]
+    lab.box.drain()
+    assert lab.committed() == {"k": [1, 2, 3]}
+
+
+def test_a_key_parked_while_a_later_message_runs_stops_its_commit(lab):
+    lab.fail_on(("k", 1), error=Reject("poison"))
+    lab.publish("ordered", "k", 1, 2)
+    first, second = lab.batch("ordered")["Records"]
+    stall = lab.faults.stall(who="ordered", where=writes("done"))
+    later = in_background(lab.invoke, "ordered", {"Records": [second]})
+    stall.wait()
+    lab.invoke("ordered", {"Records": [first]})
+    stall.release()
+    assert later.result(30) == [("k", 2)]
+    assert lab.committed() == {}

@@ -1,0 +1,49 @@
+"""Delayed events and schedules."""
+
+import time
+from datetime import timedelta
+
+import pytest
+
+from postroom import Event, Service
+from postroom.testing import sandbox
+from postroom.testing.faults import faults_of
+from tests.support.lab import Loose, app
+from tests.support.waiting import race
+
+clock = Service("clock")
+
+
+class Tick(Event):
+    pass
+
+
+clock.schedule("0 * * * *", Tick())
+
+
+@pytest.mark.parametrize("delay", [timedelta(minutes=5), timedelta(days=200)])
+def test_a_delayed_event_is_never_early_and_never_too_old(lab, delay):
+    with app.transaction() as tx:
+        tx.publish(Loose(key="a", n=1), delay=delay)
+    lab.box.advance(delay - timedelta(minutes=1))
+    lab.box.drain()
+    assert lab.committed() == {}
+    lab.box.advance(timedelta(minutes=1))
+    lab.box.drain()
+    assert lab.committed() == {"a": [1]}
+
+
+def test_each_tick_is_published_once_through_races_crashes_and_missed_polls():
+    with sandbox(clock) as box:
+        box.advance((600 - time.time()) % 3600)
+        box.drain()
+        before = len(box.published(Tick))
+        box.advance(timedelta(hours=3))
+        race(3, lambda _: box.invoke("publisher", {}))
+        box.drain()
+        assert len(box.published(Tick)) == before + 3
+        box.advance(timedelta(hours=1))
+        faults_of(box).die_after(who="publisher", operation="TransactWriteItems")
+        box.drain()
+        box.drain()
+        assert len(box.published(Tick)) == before + 4

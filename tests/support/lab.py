@@ -1,0 +1,192 @@
+"""One service with a handler of each kind, whose behaviour each test sets: one synthesis serves all."""
+
+import json
+import uuid
+from contextlib import contextmanager
+from typing import Any
+
+import boto3
+
+from postroom import Event, Index, Service, ops
+from postroom.storage import pending
+from postroom.storage.inbox import Inbox
+from postroom.storage.ordering import Ordering
+from postroom.storage.store import Store
+from postroom.testing import sandbox
+from postroom.testing.faults import faults_of
+
+app = Service("lab", max_hops=3)
+journal = app.table("journal", partition_key="id")
+things = app.table("things", partition_key="id")
+lines = app.table(
+    "lines",
+    partition_key="account",
+    sort_key=("number", int),
+    indexes={"by_kind": Index(partition_key="kind")},
+)
+forbidden = app.table("forbidden", partition_key="id")
+
+
+class Step(Event):
+    key: str
+    n: int
+    extra: Any = None
+
+
+class Ordered(Step):
+    pass
+
+
+class Wide(Step):
+    pass
+
+
+class Loose(Step):
+    pass
+
+
+class AtLeast(Step):
+    pass
+
+
+class AtMost(Step):
+    pass
+
+
+class Worked(Step):
+    pass
+
+
+EVENTS = {
+    "ordered": Ordered,
+    "wide": Wide,
+    "loose": Loose,
+    "at_least": AtLeast,
+    "at_most": AtMost,
+    "worked": Worked,
+}
+opened = []
+
+
+def step(event, tx):
+    lab = opened[-1]
+    lab.calls.append((event.key, event.n))
+    lab.attempts.append(tx.message.attempt)
+    lab.behaviour(event, tx)
+
+
+def append(event, tx):
+    """A read-modify-write, so that a lost, doubled or misordered commit shows in the list."""
+    item = tx.get(journal, {"id": event.key}) or {"id": event.key, "steps": []}
+    tx.put(journal, {**item, "steps": [*item["steps"], event.n]})
+
+
+common = {"uses": [journal, things], "max_attempts": 3}
+app.consumer(Ordered, name="ordered", **common)(step)
+app.consumer(Wide, name="wide", concurrency=4, timeout=2, **common)(step)
+app.consumer(Loose, name="loose", ordered=False, concurrency=8, **common)(step)
+app.consumer(AtLeast, name="at_least", ordered=False, delivery="at_least_once", **common)(step)
+app.consumer(AtMost, name="at_most", delivery="at_most_once", **common)(step)
+app.worker(Worked, name="worked", concurrency=4, **common)(step)
+
+
+class Lab:
+    def __init__(self, box):
+        self.box = box
+        self.faults = faults_of(box)
+        self.store = Store.from_environment("lab")
+        self.sqs = boto3.client("sqs")
+        self.behaviour = append
+        self.calls = []
+        self.attempts = []
+
+    def publish(self, handler, key, *numbers, extra=None):
+        with app.transaction() as tx:
+            events = [EVENTS[handler](key=key, n=n, extra=extra) for n in numbers]
+            return [tx.publish(event, ordering_key=key) for event in events]
+
+    def fail_on(self, *steps, error=None):
+        """Raise for these (key, n), and append for the rest."""
+
+        def behaviour(event, tx):
+            append(event, tx)
+            if (event.key, event.n) in steps:
+                raise error or RuntimeError("poison")
+
+        self.behaviour = behaviour
+
+    def committed(self):
+        return {item["id"]: item["steps"] for item in self.box.items(journal)}
+
+    def rows(self):
+        return sorted(pending.all_rows(self.store), key=lambda row: row.position)
+
+    def record(self, handler, message_id):
+        return Inbox(self.store, handler).get(message_id)
+
+    def key_state(self, handler, key):
+        return Ordering(Inbox(self.store, handler), "").state(key)
+
+    @property
+    def deployment(self):
+        return ops.Deployment.find("lab")
+
+    def receive(self, url, count=10):
+        reply = self.sqs.receive_message(
+            QueueUrl=url,
+            MaxNumberOfMessages=count,
+            MessageSystemAttributeNames=["All"],
+            MessageAttributeNames=["All"],
+        )
+        return reply.get("Messages", [])
+
+    def dead_letter_url(self, handler):
+        return self.deployment.manifest.handlers[handler].dead_letter_url
+
+    def batch(self, handler, order=None):
+        """Relay what is pending and receive it, as the event that Lambda would be given."""
+        self.box.drain(only=["relay"])
+        records = [lambda_record(each) for each in self.receive(self.box.queue_url(handler))]
+        if order:
+            records.sort(key=lambda record: order.index(step_in(record)))
+        return {"Records": records}
+
+    def invoke(self, handler, event, **options):
+        """The (key, n) of the records that the invocation reports as failed."""
+        reply = self.box.invoke(handler, event, **options)
+        failed = {each["itemIdentifier"] for each in reply["batchItemFailures"]}
+        return [step_in(record) for record in event["Records"] if record["messageId"] in failed]
+
+    def calls_by(self, who, operation=None):
+        return [each for each in self.faults.calls if each.who == who and operation in (None, each.operation)]
+
+
+def lambda_record(message):
+    return {
+        "messageId": message.get("MessageId", str(uuid.uuid4())),
+        "receiptHandle": message.get("ReceiptHandle", "stale"),
+        "body": message["Body"],
+        "attributes": message.get("Attributes", {"ApproximateReceiveCount": "1"}),
+        "messageAttributes": {},
+        "eventSource": "aws:sqs",
+    }
+
+
+def step_in(record):
+    data = json.loads(record["body"])["data"]
+    return data["key"], data["n"]
+
+
+def writes(status):
+    """Selects the DynamoDB call that gives an inbox record this status."""
+    return lambda params: f'"status": {{"S": "{status}"}}' in json.dumps(params, default=str)
+
+
+@contextmanager
+def open_lab(**options):
+    with sandbox(app, **options) as box:
+        opened.append(Lab(box))
+        try:
+            yield opened[-1]
+        finally:
+            opened.pop()

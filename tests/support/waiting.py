@@ -1,0 +1,35 @@
+import threading
+import time
+from concurrent.futures import Future
+
+
+def wait_for(condition, what="the condition", timeout=90):
+    give_up_at = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < give_up_at, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def in_background(function, *args):
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*args))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def race(count, function):
+    """`function(n)` on `count` threads that all start at once."""
+    line = threading.Barrier(count)
+
+    def run(number):
+        line.wait()
+        return function(number)
+
+    return [each.result(120) for each in [in_background(run, number) for number in range(count)]]
