@@ -50,8 +50,8 @@ def test_a_dry_run_lists_what_a_real_run_writes(tmp_path):
     [
         ({"url": "file:///my%20clone", "dir_info": {"editable": True}}, "file:///my%20clone"),
         (
-            {"url": "file:///mono", "vcs_info": {"vcs": "git", "commit_id": COMMIT}, "subdirectory": "kit"},
-            f"git+file:///mono@{COMMIT}#subdirectory=kit",
+            {"url": "file:///a b", "vcs_info": {"vcs": "git", "commit_id": COMMIT}, "subdirectory": "kit"},
+            f"git+file://localhost/a%20b@{COMMIT}#subdirectory=kit",
         ),
     ],
 )

@@ -2,8 +2,10 @@
 
 import json
 import re
+import string
 from importlib import metadata
 from pathlib import Path
+from urllib.parse import quote
 
 from postroom.cli.scaffold.writing import TEMPLATES, ScaffoldError, pascal_case, render, write_new
 from postroom.service import options
@@ -22,7 +24,7 @@ def new_project(name: str, parent: Path, *, dry_run: bool = False) -> list[Path]
     values = {
         "name": name,
         "stack": pascal_case(name),
-        "requirement": json.dumps(f"postroom[all] @ {_installed_from()}", ensure_ascii=False),
+        "requirement": json.dumps(f"postroom[all] @ {_installed_from()}"),
     }
     folder = TEMPLATES / "project"
     texts = {
@@ -59,7 +61,8 @@ def _installed_from() -> str:
             "install it from the path of a wheel or a clone, or from a git URL"
         )
     origin = json.loads(record)
-    url: str = origin["url"]
+    url = quote(origin["url"], safe=string.punctuation)  # pip records a git URL's spaces unescaped
     if vcs := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # older pips refuse a git URL with no host
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     return f"{url}#subdirectory={origin['subdirectory']}" if origin.get("subdirectory") else url
