@@ -48,6 +48,7 @@ class RecordedRun(Run):
         self._inbox = station.inbox
         self._parks = station.handler.parks and message.key is not None
         self._woken = turn is not None
+        self._wake_up_waits = False
         # What we believe is stored. The first guess is "nothing", and a false condition corrects it.
         self._record: Record | None = turn[0] if turn else None
         self._state = turn[1] if turn else KeyState()
@@ -78,6 +79,9 @@ class RecordedRun(Run):
         stored, message, handler = self._record, self.message, self.station.handler
         if stored and (outcome := self._unless_runnable(stored)):
             return outcome
+        # Only a held record proves that a wake-up is still queued. Ours may be a stalled twin of one that
+        # ended when this message died, and then a crash after the commit would strand the key.
+        self._wake_up_waits = stored is not None and stored.status == Status.HELD
         record = self._resumed(stored) if stored else self._first_record()
         if not record.forced and (
             record.overtaken or self._state.has_passed(message.epoch, message.sequence)
@@ -204,7 +208,7 @@ class RecordedRun(Run):
                 self._write(replace(dead, copied=True), [])
 
     def _wake_up(self) -> list[Action]:
-        return [] if self._woken else self.station.ordering.wake_up(self.message.key or "")
+        return [] if self._wake_up_waits else self.station.ordering.wake_up(self.message.key or "")
 
     def _stored(self) -> Record:
         assert self._record is not None
