@@ -52,7 +52,7 @@ def _measure(rows: dict[str, Row], repeats: int, rig: Rig) -> report.Results:
 
 
 def _profile(name: str, scratch: Path) -> str:
-    return profile(ROWS[name], scratch, with_imports=name == "cold-start")
+    return profile(ROWS[name], scratch, start_up=name == "cold-start")
 
 
 def _profile_misses(results: report.Results, scratch: Path) -> None:

@@ -7,17 +7,19 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.rows import Row
-from benchmarks.trials.rig import PEERS, Rig, require
+from benchmarks.trials.rig import PEERS, ROOT, Rig, require
 
 _FRAME = re.compile(r"(.*) \((.*?)(?::\d+)?\)")
+_IMPORT_ROOT = re.compile(r"^(.*/)?(site-packages|src|python3\.\d+|[0-9a-f]{32})/")  # the last is an asset
+_START_UP = re.compile(r"<frozen importlib|create_client ")
 _PACKAGES = ("botocore", "boto3", "postroom", "aws_lambda_powertools", "pydantic", "functions", "benchmarks")
 _LINES = 20
 
 
-def profile(row: Row, scratch: Path, *, with_imports: bool) -> str:
+def profile(row: Row, scratch: Path, *, start_up: bool) -> str:
+    """Of imports and making clients if `start_up`, and otherwise of everything else."""
     return "\n".join(
-        f"{row.title}: {trial}\n{_summary(_samples(row, trial, scratch), with_imports)}"
-        for trial in row.profiled
+        f"{row.title}: {trial}\n{_summary(_samples(row, trial, scratch), start_up)}" for trial in row.profiled
     )
 
 
@@ -26,6 +28,8 @@ def _samples(row: Row, trial: str, scratch: Path) -> list[str]:
 
     def profiler() -> list[str]:
         files.append(folder / str(len(files)))
+        # Pausing dozens of threads for each sample would starve the subject. The price of not pausing
+        # is a lean towards the places where a thread gives up the GIL, such as locks and sockets.
         options = ["--format=raw", "--rate=250", "--gil", "--nonblocking", "--full-filenames"]
         return [str(PEERS / "py-spy"), "record", *options, f"--output={files[-1]}", "--"]
 
@@ -35,20 +39,21 @@ def _samples(row: Row, trial: str, scratch: Path) -> list[str]:
 
 
 def _place(frame: str) -> tuple[str, str]:
-    """A frame's package, if it is one of ours or theirs, and its name without the machine's folders."""
+    """A frame's package, if it is among those reported, and its name without the machine's folders."""
     function, file = found.groups() if (found := _FRAME.fullmatch(frame)) else (frame, "")
-    parts = Path(file).parts
-    for index in reversed(range(len(parts))):
-        if parts[index] in _PACKAGES:
-            return parts[index], f"{'/'.join(parts[index:])} {function}"
-    return "", f"{'/'.join(parts[-2:])} {function}"
+    module = _IMPORT_ROOT.sub("", file.removeprefix(f"{ROOT}/"))
+    package = module.partition("/")[0]
+    return (
+        package if package in _PACKAGES else "",
+        f"{Path(module).name if not package else module} {function}",
+    )
 
 
-def _summary(lines: Iterable[str], with_imports: bool) -> str:
+def _summary(lines: Iterable[str], start_up: bool) -> str:
     packages, inclusive, own = Counter[str](), Counter[str](), Counter[str]()
     for line in lines:
         stack, _, count = line.rpartition(" ")
-        if not stack or ("<frozen importlib" in stack) != with_imports:
+        if not stack or bool(_START_UP.search(stack)) != start_up:
             continue
         places = [_place(frame) for frame in stack.split(";")]
         packages[next((package for package, _ in reversed(places) if package), "other")] += int(count)
