@@ -11,7 +11,7 @@ export JSII_SILENCE_WARNING_DEPRECATED_NODE_VERSION := 1
 OFFLINE := env -u AWS_PROFILE -u AWS_SESSION_TOKEN AWS_ACCESS_KEY_ID=testing AWS_SECRET_ACCESS_KEY=testing \
 	AWS_DEFAULT_REGION=us-east-1 AWS_EC2_METADATA_DISABLED=true AWS_ENDPOINT_URL=http://127.0.0.1:9
 
-.PHONY: help setup lint test pins
+.PHONY: help setup demo lint test sabotage pins
 
 help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -28,6 +28,9 @@ node_modules/.installed: package.json
 	npm install --silent --no-audit --no-fund
 	touch $@
 
+demo: setup ## Run the shop on moto through duplicates, crashes and poison, and check its books
+	@$(OFFLINE) $(BIN)/python -m demo
+
 lint: setup ## Run ruff, mypy and the import rules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -36,6 +39,9 @@ lint: setup ## Run ruff, mypy and the import rules
 
 test: lint ## Lint, then run every test
 	$(OFFLINE) $(BIN)/pytest -q -n auto
+
+sabotage: setup ## Take out each guard in turn, and see a test fail
+	$(OFFLINE) $(BIN)/python tests/sabotage.py
 
 pins: ## Rewrite requirements-dev.txt from pyproject.toml
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra all --group dev --universal --python-version 3.11 \

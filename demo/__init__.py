@@ -1,0 +1,1 @@
+"""`make demo`: the shop on moto, through duplicates, crashes and poison, with its books checked."""

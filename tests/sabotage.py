@@ -1,0 +1,141 @@
+"""`make sabotage`: take each guard out of a copy of the source, one at a time, and see a test turn red."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+
+
+class Sabotage(NamedTuple):
+    name: str
+    file: str
+    old: str
+    new: str
+    test: str
+
+
+SABOTAGES = [
+    Sabotage(
+        "no fencing token",
+        "storage/inbox.py",
+        '"#token = :token"',
+        '"#token = :token OR attribute_exists(pk)"',
+        "consume/test_once.py::test_a_stalled_twin_that_wakes_late_is_fenced_off",
+    ),
+    Sabotage(
+        "the inbox record committed apart from the writes",
+        "consume/recorded_run.py",
+        "commit(self.station.store, tx, guards)",
+        "commit(self.station.store, tx); self._inbox.apply(guards)",
+        "consume/test_once.py::test_a_crash_or_lost_reply_around_the_commit_applies_once",
+    ),
+    Sabotage(
+        "marking before publishing",
+        "relay/routine.py",
+        "            failures = sending.send(",
+        "            pending.mark_sent(self._store, batch); failures = sending.send(",
+        "relay/test_relay.py::test_a_relay_that_dies_loses_nothing",
+    ),
+    Sabotage(
+        "no n-1 rule",
+        "relay/routine.py",
+        "if not (queued or self._follows_done(backlog.pk, seq)):",
+        "if False:",
+        "relay/test_relay.py::test_order_survives_stream_records_that_come_shuffled_and_twice",
+    ),
+    Sabotage(
+        "no parking",
+        "consume/recorded_run.py",
+        "also = [ordering.park(record)]",
+        "also = []",
+        "consume/test_parking.py::test_a_redrive_seconds_after_the_failure_releases_the_key_in_order",
+    ),
+    Sabotage(
+        "no heartbeat",
+        "consume/worker/heartbeat.py",
+        "return ends_at - time.monotonic() < self._lease * 2 / 3",
+        "return False",
+        "worker/test_processes.py::test_a_job_three_leases_long_runs_once_beside_a_competing_worker",
+    ),
+    Sabotage(
+        "a grant removed",
+        "cdk/grants.py",
+        '"ChangeMessageVisibility", ',
+        "",
+        "consume/test_failures.py::test_retry_later_spends_an_attempt_and_names_its_time",
+    ),
+    Sabotage(
+        "partial batch responses switched off in the template",
+        "cdk/lambdas.py",
+        "report_batch_item_failures=True",
+        "report_batch_item_failures=False",
+        "consume/test_failures.py::test_a_poison_message_backs_off_is_dead_lettered_with_its_reason_and_can_be_redriven",
+    ),
+    Sabotage(
+        "no check on what was read",
+        "storage/changes.py",
+        "        if not self._was_read:\n",
+        "        if True:\n",
+        "storage/test_lost_updates.py::test_eight_threads_on_one_stock_row_lose_no_update",
+    ),
+    Sabotage(
+        "a new request token on every try",
+        "core/aws.py",
+        "return method(**parameters)",
+        'return method(**{k: v for k, v in parameters.items() if k != "ClientRequestToken"})',
+        "storage/test_atomic.py::test_a_commit_whose_reply_is_lost_applies_once",
+    ),
+    Sabotage(
+        "a failure lets its key's later messages run",
+        "consume/lanes.py",
+        "if outcome.next is Next.ACKNOWLEDGE and self._followers[group]:",
+        "if self._followers[group]:",
+        "test_field_cases.py::test_after_a_fifo_failure_the_groups_later_messages_do_not_run",
+    ),
+]
+
+
+def sabotaged(sabotage):
+    source = (ROOT / "src/postroom" / sabotage.file).read_text()
+    assert sabotage.old in source, f"{sabotage.name}: {sabotage.file} has changed, so update this sabotage"
+    return source.replace(sabotage.old, sabotage.new)
+
+
+def run_tests(tests, source):
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qx",
+        "-p",
+        "no:cacheprovider",
+        *(f"tests/{each}" for each in tests),
+    ]
+    variables = {**os.environ, "PYTHONPATH": str(source)}
+    return subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+
+
+def main():
+    intact = run_tests([each.test for each in SABOTAGES], ROOT / "src")
+    if intact.returncode:
+        sys.exit(f"The tests fail with no sabotage:\n{intact.stdout}")
+    print(f"green  no sabotage: {intact.stdout.splitlines()[-1]}", flush=True)
+    survivors = 0
+    for sabotage in SABOTAGES:
+        with tempfile.TemporaryDirectory() as folder:
+            copy = shutil.copytree(ROOT / "src", Path(folder, "src"), ignore=shutil.ignore_patterns("*.pyc"))
+            (copy / "postroom" / sabotage.file).write_text(sabotaged(sabotage))
+            # FAILED, not ERROR: a sabotage that only breaks the import or the set-up shows nothing.
+            red = f"FAILED tests/{sabotage.test}" in run_tests([sabotage.test], copy).stdout
+        survivors += not red
+        print(f"{'red   ' if red else 'MISSED'} {sabotage.name}: {sabotage.test}", flush=True)
+    sys.exit(1 if survivors else 0)
+
+
+if __name__ == "__main__":
+    main()
