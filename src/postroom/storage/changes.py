@@ -13,6 +13,7 @@ from postroom.storage.store import Action
 from postroom.storage.values import Item, added, from_item, item_size, same
 
 _MAX_ITEM_BYTES = 400 * KIB
+_NO_SUCH_ATTRIBUTE = "postroom:nothing"
 
 
 class ReadItem(dict[str, Any]):
@@ -141,6 +142,8 @@ class ItemChange:
             # As an update, it leaves alone whatever another writer has added since the read.
             set_ = {name: value for name, value in set_.items() if not same(value, self._seen.get(name))}
             write, remove = "update", self._seen.keys() - self._set.keys() - self.key.keys()
+        elif write == "update" and self._seen is None and not (set_ or self._add or remove):
+            remove = {_NO_SUCH_ATTRIBUTE}  # it changes nothing, but must still create the item
         expected = self._expected(set_.keys() | remove)
         clauses = [
             f"attribute_not_exists({expressions.name(name)})"
@@ -157,9 +160,6 @@ class ItemChange:
         else:
             kind = "Delete" if write == "delete" else "Update" if update else "ConditionCheck"
             request["Key"] = self.key
-        if kind == "ConditionCheck" and not clauses:  # an update that came to nothing
-            name = expressions.name(self.table.keys[0].name)
-            clauses = [f"attribute_exists({name}) OR attribute_not_exists({name})"]
         request |= expressions.request(ConditionExpression=" AND ".join(clauses), UpdateExpression=update)
 
         def on_false(found: Item | None) -> Exception:
