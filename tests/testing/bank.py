@@ -75,11 +75,6 @@ def archive(event, tx):
     tx.update(notes, {"id": event.id}, add={"archived": 1})
 
 
-@app.consumer(Tick, uses=[notes], ordered=False)
-def count_years(event, tx):
-    tx.update(notes, {"id": "years"}, add={"count": 1})
-
-
 app.schedule("0 0 1 1 *", Tick())
 
 

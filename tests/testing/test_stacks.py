@@ -118,35 +118,40 @@ def test_stacks_of_ones_own_bring_their_tables_secrets_and_grants():
         pass
 
 
-def cache_file(options=None, **handler_options):
+def cache_key(options=None, **handler_options):
     app = Service("cached")
     recording(app, "listen", Ping, **handler_options)
-    return templates._cache_file([app], templates.references_to([app]), options or {})
+    return templates._fingerprint([app], templates.references_to([app]), options or {})
 
 
 def test_the_cache_key_follows_the_declaration_the_options_and_the_source(monkeypatch):
-    assert cache_file() == cache_file()
-    files = [
-        cache_file(),
-        cache_file(batch_size=1),
-        cache_file(where={"id": "1"}),
-        cache_file({"relay": "polling"}),
+    assert cache_key() == cache_key()
+    keys = [
+        cache_key(),
+        cache_key(batch_size=1),
+        cache_key(where={"id": "1"}),
+        cache_key({"relay": "polling"}),
     ]
     monkeypatch.setattr(templates, "_source_digest", lambda: "another release")
-    assert len({*files, cache_file()}) == 5
-    assert cache_file({"vpc": object()}) is None
+    assert len({*keys, cache_key()}) == 5
+    assert cache_key({"vpc": object()}) is None
 
 
-def test_a_damaged_cache_entry_is_replaced(monkeypatch, tmp_path):
+def test_a_damaged_or_unwritable_cache_only_costs_time(monkeypatch, tmp_path):
+    runs = []
+    monkeypatch.setattr(templates, "_synthesize", lambda *_: runs.append(1) or {"Stack": {"Resources": {}}})
     monkeypatch.setenv("POSTROOM_CACHE_DIR", str(tmp_path))
-    app = Service("empty")
-    file = templates._cache_file([app], templates.references_to([app]), {})
-    file.parent.mkdir()
-    file.write_text('{"Sandbox-em')
-    with sandbox(app) as box:
-        box.drain()
-    assert list(json.loads(file.read_text())) == ["Sandbox-empty"]
-    assert list(file.parent.iterdir()) == [file]
+
+    def synthesized_so_far():
+        assert templates.templates_for([bank.app], {}, {}, None) == {"Stack": {"Resources": {}}}
+        return len(runs)
+
+    assert [synthesized_so_far(), synthesized_so_far()] == [1, 1]
+    (file,) = tmp_path.rglob("templates.json")
+    file.write_text('{"Sta')
+    assert [synthesized_so_far(), synthesized_so_far()] == [2, 2]
+    monkeypatch.setenv("POSTROOM_CACHE_DIR", str(file))
+    assert synthesized_so_far() == 3
 
 
 def test_a_warm_run_never_imports_cdk(pytestconfig):

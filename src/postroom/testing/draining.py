@@ -112,9 +112,11 @@ class Drain:
     def _outwait_a_claim(self) -> None:
         """Move the clock to the end of the first claim in the way, unless its holder finishes first."""
         identities, before = self._system.identities, self._progress()
+        caller = identities.current()  # a test may drain from inside a handler, to race it
         with identities.changed:
             identities.changed.wait_for(
-                lambda: all(each.stalled for each in identities.running), _SECONDS_FOR_NEIGHBOURS
+                lambda: all(each.stalled or each is caller for each in identities.running),
+                _SECONDS_FOR_NEIGHBOURS,
             )
         with self._system.cloud.lock:
             leases = [lease for unit, _, _ in self._handed_back() for lease in self._leases(unit)]

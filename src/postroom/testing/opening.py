@@ -12,7 +12,7 @@ import boto3
 import botocore.session
 from botocore.loaders import Loader, create_loader
 
-from postroom.core.aws import default_clients
+from postroom.core.aws import Clients
 from postroom.service.app import Service, declaration_of
 from postroom.testing.box import Box
 from postroom.testing.draining import run_publisher
@@ -69,7 +69,7 @@ def sandbox(
         ambient = [url for name, url in os.environ.items() if name.startswith("AWS_ENDPOINT_URL")]
         undo.enter_context(_variables(_aws_variables(server.url), removing=_LEADS_ELSEWHERE))
         undo.enter_context(patch.object(boto3, "DEFAULT_SESSION", _session()))
-        system = System(services, cloud, default_clients())
+        system = System(services, cloud, _own_clients())
         undo.enter_context(redirected(cloud, system.caller, ambient))
         undo.callback(system.clock.restore)
         undo.enter_context(patch.object(server, "cloud", cloud))
@@ -118,11 +118,18 @@ def _loader() -> Loader:
     return create_loader()
 
 
+@cache
+def _own_clients() -> Clients:
+    """For the sandbox's own calls, which a test's event hooks on the default session should not see."""
+    return Clients(_session())
+
+
 def _session() -> boto3.Session:
     """A fresh one, so that no test's event hooks outlive it, over models that are read only once."""
     core = botocore.session.get_session()
     core.register_component("data_loader", _loader())
-    session = boto3.Session(botocore_session=core)
+    # Or it would keep the key of whichever function first used it.
+    session = boto3.Session(OPERATOR_KEY, "sandbox", botocore_session=core)
     paths = _loader().search_paths
     paths[:] = dict.fromkeys(paths)  # each session appends boto3's
     return session

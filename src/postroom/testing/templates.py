@@ -3,9 +3,7 @@
 import dataclasses
 import hashlib
 import json
-import os
 import sys
-import tempfile
 import types
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -16,10 +14,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 import postroom
-from postroom.cdk.bundling.cache import CACHE_VARIABLE
+from postroom.cdk.bundling.cache import cached
+from postroom.cdk.bundling.errors import BundlingError
 from postroom.core.errors import DeclarationError
 from postroom.core.event import Event, type_names
 from postroom.service.active_hours import ActiveHours
@@ -33,6 +30,7 @@ LOCAL_APPS = "_postroom_sandbox_apps"
 
 BuildStacks = Callable[[Any], object]
 
+_FILE = "templates.json"
 _SOURCE_PACKAGES = ("cdk", "core", "service")
 _SOURCE_FILES = ("storage/schema.py", "testing/synthesis.py")
 
@@ -61,31 +59,37 @@ def templates_for(
     build: BuildStacks | None,
 ) -> dict[str, Json]:
     """Each stack's template, by the stack's name."""
-    file = None if build else _cache_file(services, references, options)
-    if file:
-        with suppress(OSError, ValueError):
-            return dict(json.loads(file.read_bytes()))
+
+    def write(folder: Path) -> None:
+        (folder / _FILE).write_text(json.dumps(_synthesize(services, references, options, None)))
+
+    if not build and (key := _fingerprint(services, references, options)):
+        with suppress(BundlingError):  # a cache that can't be written only costs time
+            return dict(json.loads((cached("templates", key, write) / _FILE).read_bytes()))
+    return _synthesize(services, references, options, build)
+
+
+def _synthesize(
+    services: Sequence[Service],
+    references: dict[str, str],
+    options: Mapping[str, object],
+    build: BuildStacks | None,
+) -> dict[str, Json]:
     try:
         from postroom.testing.synthesis import synthesize  # importing CDK takes seconds
     except FileNotFoundError as error:
         raise SandboxError("the sandbox synthesizes with CDK, which needs Node.js: install it") from error
-    templates = synthesize(services, references, options, build)
-    if file:
-        with suppress(OSError):  # a cache that can't be written only costs time
-            _write_atomically(file, json.dumps(templates))
-    return templates
+    return synthesize(services, references, options, build)
 
 
-def _cache_file(
+def _fingerprint(
     services: Sequence[Service], references: dict[str, str], options: Mapping[str, object]
-) -> Path | None:
+) -> str | None:
     try:
         inputs = [_source_digest(), references, _described([*map(declaration_of, services), options])]
     except _Uncacheable:
         return None
-    name = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
-    root = os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("postroom")
-    return Path(root, "templates", f"{name}.json")
+    return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
 
 
 def _described(value: object) -> object:
@@ -126,10 +130,3 @@ def _source_digest() -> str:
     for file in (*files, *(root / name for name in _SOURCE_FILES)):
         digest.update(file.read_bytes())
     return digest.hexdigest()
-
-
-def _write_atomically(file: Path, text: str) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=file.parent, suffix=".part", delete=False) as part:
-        part.write(text)
-    os.replace(part.name, file)
