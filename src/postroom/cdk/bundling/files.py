@@ -10,6 +10,8 @@ from postroom.cdk.bundling.errors import BundlingError
 
 Files = Mapping[str, Path]
 
+_FORMAT = 1  # raise it when the same files would be built differently, so that no cache serves the old
+
 
 def files_in(folder: Path) -> dict[str, Path]:
     start = len(str(folder)) + 1
@@ -22,7 +24,7 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 def digest(files: Files, *facts: str) -> str:
     """A hash of names, contents and modes, which neither file times nor locations affect."""
-    whole = hashlib.sha256(repr(facts).encode())
+    whole = hashlib.sha256(repr((_FORMAT, facts)).encode())
     for name, source in sorted(files.items()):
         try:
             content = hashlib.sha256(source.read_bytes()).hexdigest()

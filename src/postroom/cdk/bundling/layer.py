@@ -13,7 +13,6 @@ from postroom.cdk.bundling.dependencies import Dependencies
 from postroom.cdk.bundling.errors import BundlingError
 from postroom.cdk.bundling.target import Target, run_uv
 
-_FORMAT = "1"
 # What differs between installers and machines, and botocore's documentation examples.
 _UNWANTED = re.compile(
     r"\.lock|bin/.*|botocore/data/.*/examples-1\.json"
@@ -57,7 +56,7 @@ def dependency_layer(dependencies: Dependencies, target: Target) -> Path:
         files.open_to_all(folder, copied)
 
     others = [fetched, sorted(dependencies.target_only), sorted(dependencies.with_the_code.items())]
-    return cached("dependencies", files.digest(copied, _FORMAT, str(target), repr(others)), build)
+    return cached("dependencies", files.digest(copied, str(target), repr(others)), build)
 
 
 def _write_metadata(folder: Path, name: str, version: str) -> None:
