@@ -38,8 +38,9 @@ class Selection:
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Dead before this time, or age.")] = None
 
     def __post_init__(self) -> None:
-        if self.error == "":  # as from an unset shell variable
-            raise ops.Refused("--error is empty, and would match every letter: give part of a reason")
+        # As from an unset shell variable, and it would select far more than was meant.
+        if empty := [name for name in ("key", "error") if getattr(self, name) == ""]:
+            raise ops.Refused(f"--{empty[0]} is empty: give a value, or leave the option out")
         self._since = None if self.since is None else parse_time(self.since, "--since")
         self._until = None if self.until is None else parse_time(self.until, "--until")
 
