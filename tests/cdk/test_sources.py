@@ -96,3 +96,18 @@ def test_a_function_takes_a_vpc_and_variables_in_ordinary_cdk(sink):
     assert "AWSLambdaVPCAccessExecutionRole" in str(sink["apiRole"]["ManagedPolicyArns"])
     assert sink.environment("api")["GREETING"] == "hello"
     assert sink.environment("filtered")["ADDED"] == "later"
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "arn:aws:sqs:eu-west-3:111122223333:jobs.fifo",
+        "https://sqs.eu-west-3.amazonaws.com/111122223333/jobs.fifo",
+    ],
+)
+def test_a_fifo_queue_is_known_as_one_from_either_form_of_its_address(address):
+    service = Service("reader")
+    service.consumer(Noted, name="read", source=SqsQueue(address))(nothing)
+    messaging = Messaging(Stack(new_app(service), "Reader"), "Messaging", service=service)
+    assert messaging.queues["read"].fifo
+    assert messaging.dead_letter_queues["read"].fifo

@@ -66,7 +66,9 @@ class Sources:
     def queue(self, scope: Construct, handler: Handler, source: SqsQueue) -> sqs.IQueue:
         queue: sqs.IQueue | None = self._bound_to(handler, source.url_or_arn, "queue")
         if queue is None:
-            queue = sqs.Queue.from_queue_arn(scope, "Source", self._queue_arn(str(source.url_or_arn)))
+            # An ARN made from a URL holds a token, and CDK then can't tell its kind from its name.
+            arn = self._queue_arn(str(source.url_or_arn))
+            queue = sqs.Queue.from_queue_attributes(scope, "Source", queue_arn=arn, fifo=source.keeps_order)
         _check_order(handler, queue.fifo, "queue")
         return queue
 
