@@ -51,7 +51,7 @@ class Pollers:
             try:
                 jobs = self._receive(count)
                 self._failures = 0
-                if not jobs and not self._settings.stop_when_idle:
+                if not jobs and not (self._settings.stop_when_idle and self._floor.empty):
                     self._floor.stopping.wait(started + _LEAST_EMPTY_POLL - time.monotonic())
             except Unavailable as error:
                 self._failures += 1
