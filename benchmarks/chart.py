@@ -8,8 +8,8 @@ from benchmarks.verdicts import medians
 
 _PANELS = (
     ("noop", "per_second", "No-op messages a second", "{:,.0f}"),
-    ("even", "share_of_limit", "50 ms jobs, share of the limit", "{:.0%}"),
-    ("skewed", "share_of_limit", "Skewed jobs, share of the limit", "{:.0%}"),
+    ("even", "share_of_limit", "50 ms jobs, share of the limit", "{:.1%}"),
+    ("skewed", "share_of_limit", "Skewed jobs, share of the limit", "{:.1%}"),
 )
 _LABELS, _PANEL, _LONGEST_BAR, _TOP, _LINE = 150, 240, 175, 44, 26
 

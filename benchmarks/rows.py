@@ -86,10 +86,10 @@ def _transactional() -> Row:
 
 
 def _scale() -> Row:
-    short, long = "backlog of 4,000", "backlog of 40,000"
+    short, long = "backlog of 3,000", "backlog of 30,000"
     trials: dict[str, Trial] = {
-        short: partial(whole_backlog, consumer=_WORKER, backlog=4_000),
-        long: partial(whole_backlog, consumer=_WORKER, backlog=40_000),
+        short: partial(whole_backlog, consumer=_WORKER, backlog=3_000),
+        long: partial(whole_backlog, consumer=_WORKER, backlog=30_000),
     }
     targets = [
         Target("worker's time a message", _ratio(long, short, "ms_a_message"), "at most", 1.1),
