@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("one_thread_per_relay")
 # A key, and how often the handler fails: two failures make a dead letter, and more outlast a redrive.
 message = st.tuples(st.sampled_from("aab"), st.sampled_from([0, 0, 0, 1, 2, 2, 3, 4]))
 calls = st.sampled_from([2, 1, 3, 4, 5, 7, 10, TO_THE_END, TO_THE_END])
+relay_calls = st.sampled_from([2, 1, 3, TO_THE_END])
 few_calls = st.sampled_from([TO_THE_END, 1])
 waits = st.sampled_from([0, RECEIPT, CLAIM])
 # An index into whatever there is. No draw depends on the state, which ids and clocks would make flaky.
@@ -47,9 +48,15 @@ class Protocols(RuleBasedStateMachine):
     def produce(self, messages, calls):
         self.world.produce(messages).advance(calls)
 
-    @rule(skipped=st.sampled_from([0, 0, 1, 2]), calls=st.sampled_from([2, 1, 3, TO_THE_END]))
+    @rule(skipped=st.integers(0, 2), calls=relay_calls)
     def relay(self, skipped, calls):
+        """It hears nothing of the lowest rows, as when the stream is late or out of order."""
         self.world.relay(lambda rows: sorted(rows, key=lambda row: row.seq)[skipped:]).advance(calls)
+
+    @rule(messages=st.lists(message, min_size=1, max_size=2), skipped=st.integers(0, 1), calls=relay_calls)
+    def produce_and_relay(self, messages, skipped, calls):
+        self.produce(messages, TO_THE_END)
+        self.relay(skipped, calls)
 
     @rule(wait=waits, count=st.sampled_from([10, 1, 2]), calls=calls)
     def deliver(self, wait, count, calls):
