@@ -44,7 +44,7 @@ def strikes_for(seed: int, kills: int, weights: Mapping[str, int]) -> list[Strik
     blows = [blow for blow, count in counts.items() for _ in range(count)]
     roles = draw.choices(list(weights), list(weights.values()), k=len(blows))
     return [
-        Strike(blow, role, draw.uniform(0, 0.85), draw.random() < 0.5)
+        Strike(blow, role, draw.uniform(0, 0.85), draw.random() < (0.25 if blow == "stall" else 0.5))
         for blow, role in zip(blows, roles, strict=True)
     ]
 
@@ -119,6 +119,7 @@ class Chaos:
             for strike in self._strikes:
                 waited = -1.0 if strike.armed_at is None else now - strike.armed_at
                 aimed = waited >= 0 and strike.role == child.post.role
+                aimed &= strike.blow != "stall" or _is_decisive(call)
                 # Once nobody writes any more, any call will do, so that the run can end.
                 if (writes and (aimed or waited > _PATIENCE_SECONDS)) or waited > 2 * _PATIENCE_SECONDS:
                     self._strikes.remove(strike)
@@ -158,3 +159,8 @@ class Chaos:
         self._draw.choice(reasons)["Code"] = self._draw.choice(["ThrottlingError", "TransactionConflict"])
         error = {"__type": "TransactionCanceledException", "CancellationReasons": reasons}
         return Reply(400, {"content-type": "application/x-amz-json-1.0"}, json.dumps(error).encode())
+
+
+def _is_decisive(call: Call) -> bool:
+    """A publish, or a commit with a journal in it: where arriving late could do harm."""
+    return call.operation == "PublishBatch" or b'"writer"' in call.request.body

@@ -6,7 +6,7 @@ producers ─► Posted ─┬─► book (Lambda, ordered) ─► Booked ─►
 
 from postroom import Event, Service, Transaction
 from postroom.core.limits import MAX_INLINE_BYTES
-from soak.plan import AUDIT, BOOK, MIRROR, PRODUCER, Entry, Fate
+from soak.plan import AUDIT, BOOK, BOTH, MIRROR, PRODUCER, Entry, Fate
 
 app = Service("ledger")
 journals = app.table("journals", partition_key="writer", sort_key="account")
@@ -25,6 +25,7 @@ class AboutEntry(Event):
 
 class Posted(AboutEntry):
     account: str
+    route: str
     audited: bool
     attachment: str
 
@@ -42,7 +43,13 @@ def post(entries: list[Entry], tx: Transaction) -> None:
 
 
 @app.consumer(
-    Posted, uses=[journals, pardons], timeout=LAMBDA_TIMEOUT, concurrency=2, max_attempts=2, backoff=0
+    Posted,
+    where={"route": [BOOK, BOTH]},
+    uses=[journals, pardons],
+    timeout=LAMBDA_TIMEOUT,
+    concurrency=2,
+    max_attempts=2,
+    backoff=0,
 )
 def book(event: Posted, tx: Transaction) -> None:
     _append(tx, BOOK, event.account, event.number)
@@ -52,7 +59,15 @@ def book(event: Posted, tx: Transaction) -> None:
     _meet_fate(event, tx, BOOK)
 
 
-@app.worker(Posted, uses=[journals, pardons], timeout=30, concurrency=4, max_attempts=2, backoff=0.5)
+@app.worker(
+    Posted,
+    where={"route": [MIRROR, BOTH]},
+    uses=[journals, pardons],
+    timeout=30,
+    concurrency=4,
+    max_attempts=2,
+    backoff=0.5,
+)
 def mirror(event: Posted, tx: Transaction) -> None:
     _append(tx, MIRROR, event.account, event.number)
     _meet_fate(event, tx, MIRROR)

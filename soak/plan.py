@@ -8,6 +8,7 @@ Fate = Literal["healthy", "flaky", "curable", "doomed"]
 
 BOOK, MIRROR, AUDIT = "book", "mirror", "audit"
 PRODUCER = "producer"
+BOTH = "both"
 
 _ENTRIES_PER_ACCOUNT = 25
 _FEWEST_ACCOUNTS = 8
@@ -18,6 +19,7 @@ _LARGEST_BATCH = 8
 class Entry:
     number: int
     account: str
+    route: str = BOTH  # or just one ordered handler, which leaves the other a gap in the key's sequence
     audited: bool = False  # `book` passes it on to `audit`
     large: bool = False  # it travels through S3
     # Flaky fails once, curable fails until it is redriven, and doomed fails until it is discarded.
@@ -25,6 +27,8 @@ class Entry:
     fails_in: str = ""
 
     def takes_effect_in(self, writer: str) -> bool:
+        if writer in (BOOK, MIRROR) and self.route not in (writer, BOTH):
+            return False
         if writer == AUDIT and not (self.audited and self.takes_effect_in(BOOK)):
             return False
         return not (self.fate == "doomed" and self.fails_in == writer)
@@ -47,8 +51,9 @@ def entries_for(seed: int, messages: int) -> list[Entry]:
         repeats = entries and draw.random() < 0.4
         account = entries[-1].account if repeats else f"account {draw.randrange(accounts)}"
         fate, fails_in = trouble_at.get(number, ("healthy", ""))
-        audited = draw.random() < 0.1 or fails_in == AUDIT
-        entries.append(Entry(number, account, audited, number in large, fate, fails_in))
+        audited = draw.random() < 0.15 or fails_in == AUDIT
+        (route,) = [BOTH] if fails_in else draw.choices([BOOK, MIRROR, BOTH], [9, 9, 2])
+        entries.append(Entry(number, account, route, audited, number in large, fate, fails_in))
     return entries
 
 

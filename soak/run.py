@@ -20,6 +20,7 @@ from soak.roles import mappings
 from soak.roles.operator import operate
 from soak.roles.producer import produce
 from soak.roles.startup import run_postroom
+from soak.sparse import query_sparsely
 from soak.watch import Watch
 
 _HANDLERS = (BOOK, MIRROR, AUDIT)
@@ -29,7 +30,7 @@ _PRODUCERS = 2
 _WORKER_LEASE = 3
 # Past the longest lease, which on Lambda is the handler's timeout and five seconds.
 _STALL_SECONDS = dict.fromkeys(_STRIKE_WEIGHTS, _WORKER_LEASE + 2.0) | dict.fromkeys(
-    (BOOK, AUDIT), ledger.LAMBDA_TIMEOUT + 6.5
+    (BOOK, AUDIT), ledger.LAMBDA_TIMEOUT + 8.0
 )
 # How far the producers may run ahead of the handlers. moto is slow on long queues.
 _BACKLOG = 250
@@ -74,6 +75,8 @@ class _Run:
         self._fleet = Fleet(logs)
         self._chaos = Chaos(seed, strikes_for(seed, kills, _STRIKE_WEIGHTS), self._fleet, _STALL_SECONDS)
         cloud = box._system.cloud
+        for name in (wiring.outbox, wiring.inbox):
+            query_sparsely(cloud.dynamodb.get_table(name))
         self._watch = Watch(cloud, self._tables)
         cloud.intercept = lambda call, _: self._chaos.intercept(call, self._watch.serve)
         cloud.sqs.copies = self._chaos.copies
