@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from subprocess import Popen
 
@@ -118,11 +118,20 @@ def run(program: Path, work: Path) -> None:
         check_dead_letter_and_delay(deployment)
 
 
+def memory_folder() -> str | None:
+    """Each Lambda unpacks its own copy of the asset, and a slow disk takes minutes to delete them all."""
+    with suppress(OSError):
+        disk = os.statvfs("/dev/shm")
+        if disk.f_bavail * disk.f_frsize > 2 * 2**30 and not disk.f_flag & os.ST_NOEXEC:
+            return "/dev/shm"
+    return None
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ministack", type=Path, help="the emulator's executable")
     program = parser.parse_args().ministack.absolute()
-    work = Path(tempfile.mkdtemp(prefix="postroom-e2e-"))
+    work = Path(tempfile.mkdtemp(prefix="postroom-e2e-", dir=memory_folder()))
     try:
         run(program, work)
     except BaseException as error:
