@@ -11,6 +11,7 @@ _MOST_POLLS = 32
 # Refill a little earlier than one round trip, since both it and the jobs' lengths vary.
 _ROUND_TRIPS_AHEAD = 1.5
 _LONGEST_ROUND_TRIP = 0.25
+_WORTH_WAITING_SECONDS = 0.05
 
 
 class Credit:
@@ -58,6 +59,8 @@ class Credit:
         if short <= 0:
             return 0
         room = target + BATCH_ENTRIES - lanes.held - self.asked
+        if room < min(BATCH_ENTRIES, pace * _WORTH_WAITING_SECONDS):
+            return 0  # followers have used it up, and there will soon be enough for a fuller batch
         if self._rate:
             room = min(room, math.ceil(self._rate) - (lanes.held - len(lanes.running)) - self.asked)
         left = self._allowed - self.received - self.asked

@@ -9,10 +9,11 @@ from postroom.consume.lanes import Lanes
 from postroom.consume.outcomes import AT_ONCE, Next, Outcome
 from postroom.consume.worker.credit import Credit
 from postroom.consume.worker.settings import WorkerSettings
+from postroom.consume.worker.sleepers import Sleepers
 from postroom.core.limits import BATCH_ENTRIES
 from postroom.service.handlers import Worker
 
-Settle = Callable[[Job, Outcome], None]
+Settle = Callable[[Job, Outcome, bool], None]  # the last says that the worker is short of work
 
 
 class Floor:
@@ -22,8 +23,8 @@ class Floor:
         self._spacing = 1 / handler.rate if handler.rate else 0.0
         self._settle = settle
         self._lock = threading.Lock()
-        self._for_slots = threading.Condition(self._lock)
-        self._for_pollers = threading.Condition(self._lock)
+        self._for_slots = Sleepers(self._lock)
+        self._for_pollers = Sleepers(self._lock)
         self._lanes = Lanes()
         self._next_start = 0.0
         self._seized: set[Job] = set()  # being ended by the supervisor
@@ -49,7 +50,7 @@ class Floor:
                     self.credit.open_poll(count)
                     self._wake_poller()
                     return count
-                self._for_pollers.wait()
+                self._for_pollers.sleep()
             return 0
 
     def deliver(self, asked: int, jobs: list[Job], took: float, *, answered: bool = True) -> None:
@@ -61,9 +62,10 @@ class Floor:
                 if self._accepting:
                     self._lanes.add(job)
                 else:
-                    self._settle(job, AT_ONCE)
+                    self._settle(job, AT_ONCE, True)
             self.most_held = max(self.most_held, self._lanes.held)
-            self._for_slots.notify(min(len(jobs), self._lanes.startable))
+            if self._lanes.startable:
+                self._for_slots.wake_one()
             self._wake_poller()
 
     def _wanted(self) -> int:
@@ -73,8 +75,8 @@ class Floor:
         return self.credit.wanted(self._lanes, self._concurrency - self.hung, now)
 
     def _wake_poller(self) -> None:
-        if self._wanted():
-            self._for_pollers.notify()
+        if self._for_pollers.can_wake and self._wanted():
+            self._for_pollers.wake_one()
 
     # Slots
 
@@ -89,9 +91,9 @@ class Floor:
             while not self.stopping.is_set():
                 now = time.monotonic()
                 if now < self._next_start and self._lanes.startable:
-                    self._for_slots.wait(self._next_start - now)
+                    self._for_slots.sleep(self._next_start - now)
                 elif (job := self._lanes.take()) is None:
-                    self._for_slots.wait()
+                    self._for_slots.sleep()
                 elif job.visible_at <= now:  # its lease lapsed in an outage, so it may be another's by now
                     self._finish(job, AT_ONCE)
                 else:
@@ -100,7 +102,7 @@ class Floor:
                         self._next_start = now + self._spacing
                         self._wake_poller()
                     if self._lanes.startable:
-                        self._for_slots.notify()
+                        self._for_slots.wake_one()
                     return job
             return None
 
@@ -109,13 +111,13 @@ class Floor:
         if outcome.next in (Next.ACKNOWLEDGE, Next.HAND_BACK):
             now = time.monotonic()
             self.credit.note_finish(now, now - job.started_at)
-            self._settle(job, outcome)
+            self._settle(job, outcome, self._lanes.held < self._concurrency)
         self._hand_back(followers if self._accepting else followers + self._lanes.remove_waiting())
         self._wake_poller()
 
     def _hand_back(self, jobs: list[Job]) -> None:
         for job in jobs:
-            self._settle(job, AT_ONCE)
+            self._settle(job, AT_ONCE, True)
 
     # The supervisor and the heartbeat
 
@@ -131,8 +133,8 @@ class Floor:
     def stop(self) -> None:
         with self._lock:
             self.stopping.set()
-            self._for_slots.notify_all()
-            self._for_pollers.notify_all()
+            self._for_slots.wake_all()
+            self._for_pollers.wake_all()
         self.accept(False)
 
     def running(self) -> list[Job]:
@@ -165,7 +167,7 @@ class Floor:
         with self._lock:
             self._seized.remove(job)
             self._finish(job, outcome)
-            self._for_slots.notify()
+            self._for_slots.wake_one()
 
     def shed(self, *, followers_before: float, any_before: float) -> None:
         """Hand back what has waited too long.

@@ -1,5 +1,6 @@
 """Deletes and hand-backs, gathered into batches and sent off the handlers' threads."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -11,6 +12,7 @@ from postroom.consume.jobs import Job
 from postroom.consume.outcomes import Next, Outcome
 from postroom.consume.station import Station
 from postroom.consume.worker.crew import Crew
+from postroom.consume.worker.sleepers import Sleepers
 from postroom.core.errors import Unavailable
 from postroom.core.limits import BATCH_ENTRIES
 from postroom.core.telemetry import error_fields, logger
@@ -19,42 +21,46 @@ _T = TypeVar("_T")
 
 _MOST_SENDERS = 16
 _LINGER_SECONDS = 0.25
-# On a FIFO queue a key's next messages wait for the delete.
-_FIFO_LINGER_SECONDS = 0.02
+_SHORT_LINGER_SECONDS = 0.02
 _BACKLOG = 500
 
 
 class _Batcher(Generic[_T]):
     """Sends a batch when it is full or has lingered, on as many threads as it takes to keep up."""
 
-    def __init__(self, crew: Crew, send: Callable[[list[_T]], object], linger: float) -> None:
+    def __init__(self, crew: Crew, send: Callable[[list[_T]], object]) -> None:
         self._crew = crew
         self._send = send
-        self._linger = linger
-        self._changed = threading.Condition(threading.Lock())
-        self._entries: deque[tuple[float, _T]] = deque()
+        self._lock = threading.Lock()
+        self._idle = Sleepers(self._lock)
+        self._entries: deque[_T] = deque()
+        self._send_by = math.inf
+        self._longest_linger = math.inf
         self._senders = 0
         self._sending = 0
         self._closed = False
         self.unsent = 0
 
-    def add(self, entry: _T) -> None:
-        with self._changed:
-            self._entries.append((time.monotonic(), entry))
+    def add(self, entry: _T, linger: float) -> None:
+        send_by = time.monotonic() + min(linger, self._longest_linger)
+        with self._lock:
+            self._entries.append(entry)
             self.unsent += 1
-            if len(self._entries) == 1 or len(self._entries) % BATCH_ENTRIES == 0:
+            if send_by < self._send_by or len(self._entries) == BATCH_ENTRIES:
+                self._send_by = min(send_by, self._send_by)
                 self._call_a_sender()
 
     def _call_a_sender(self) -> None:
         if self._sending == self._senders < _MOST_SENDERS:
             self._senders += 1
             self._crew.start("settler", self._serve)
-        self._changed.notify()
+        self._idle.wake_one()
 
     def hurry(self, *, closing: bool = False) -> None:
-        with self._changed:
-            self._linger, self._closed = 0, closing
-            self._changed.notify_all()
+        with self._lock:
+            self._longest_linger, self._closed = 0, closing
+            self._send_by = 0 if self._entries else math.inf
+            self._idle.wake_all()
 
     def _serve(self) -> None:
         while batch := self._next_batch():
@@ -63,23 +69,24 @@ class _Batcher(Generic[_T]):
             except Unavailable as error:
                 logger.warning("Receipts were not settled; they will come back", **error_fields(error))
             finally:
-                with self._changed:
+                with self._lock:
                     self._sending -= 1
                     self.unsent -= len(batch)
 
     def _next_batch(self) -> list[_T]:
-        with self._changed:
+        with self._lock:
             while not self._closed:
-                if not self._entries:
-                    self._changed.wait()
+                wait = self._send_by - time.monotonic()
+                if len(self._entries) < BATCH_ENTRIES and wait > 0:
+                    self._idle.sleep(wait if self._entries else -1)
                     continue
-                wait = self._entries[0][0] + self._linger - time.monotonic()
-                if wait > 0 and len(self._entries) < BATCH_ENTRIES:
-                    self._changed.wait(wait)
-                    continue
-                batch = [self._entries.popleft()[1] for _ in range(min(BATCH_ENTRIES, len(self._entries)))]
+                batch = [self._entries.popleft() for _ in range(min(BATCH_ENTRIES, len(self._entries)))]
                 self._sending += 1
-                if self._entries:
+                if not self._entries:
+                    self._send_by = math.inf
+                else:
+                    if wait > _SHORT_LINGER_SECONDS:  # what is left is newer than what set the deadline
+                        self._send_by = time.monotonic() + _LINGER_SECONDS
                     self._call_a_sender()
                 return batch
             return []
@@ -89,18 +96,19 @@ class Settler:
     def __init__(self, station: Station, crew: Crew) -> None:
         self._station = station
         self._crew = crew
-        linger = _FIFO_LINGER_SECONDS if station.fifo else _LINGER_SECONDS
-        self._deletes: _Batcher[Job] = _Batcher(crew, lambda jobs: settling.delete(station, jobs), linger)
-        self._hand_backs: _Batcher[tuple[Job, float]] = _Batcher(crew, self._hand_back, _FIFO_LINGER_SECONDS)
+        self._fifo = station.fifo
+        self._deletes: _Batcher[Job] = _Batcher(crew, lambda jobs: settling.delete(station, jobs))
+        self._hand_backs: _Batcher[tuple[Job, float]] = _Batcher(crew, self._hand_back)
         # The heartbeat holds this while it extends, so that no extension lands on top of a hand-back.
         self.extending = threading.Lock()
         self.stranded: set[str] = set()
 
-    def settle(self, job: Job, outcome: Outcome) -> None:
+    def settle(self, job: Job, outcome: Outcome, short_of_work: bool) -> None:
         if outcome.next is Next.ACKNOWLEDGE:
-            self._deletes.add(job)
+            # On a FIFO queue a key's next messages wait for the delete.
+            self._deletes.add(job, _SHORT_LINGER_SECONDS if self._fifo and short_of_work else _LINGER_SECONDS)
             return
-        self._hand_backs.add((job, outcome.delay))
+        self._hand_backs.add((job, outcome.delay), _SHORT_LINGER_SECONDS)
         if outcome.stranded and len(self.stranded) < 100_000:
             self.stranded.add(job.receipt.message_id)
         if outcome.fault:
