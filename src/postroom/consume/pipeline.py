@@ -17,7 +17,7 @@ from postroom.core.errors import Misconfigured, Reject, Unavailable
 from postroom.core.event import Event
 from postroom.core.limits import MINUTE
 from postroom.core.queues import NO_NOTE, WAKE_TYPE, Note
-from postroom.core.telemetry import Metric, error_fields, logger
+from postroom.core.telemetry import Metric, error_fields, label_logs, logger
 from postroom.service.where import matches
 from postroom.storage.inbox import Record, Status
 from postroom.storage.ordering import KeyState
@@ -38,11 +38,7 @@ class Pipeline:
 
     def process(self, job: Job) -> Outcome:
         """Take one message of the receipt as far as it goes. No Exception gets out of here."""
-        logger.thread_safe_append_keys(
-            handler=self._handler.name,
-            message_id=job.receipt.message_id,
-            correlation_id=job.receipt.message_id,
-        )
+        label_logs(self._handler.name, job.receipt.message_id)
         try:
             return self._process(job)
         except Exception as error:
@@ -99,9 +95,7 @@ class Pipeline:
             return Incoming(record.id, "", note, key=record.key or None, defect=str(error))
 
     def _handle(self, job: Job, message: Incoming, turn: tuple[Record, KeyState] | None = None) -> Outcome:
-        logger.thread_safe_append_keys(
-            message_id=message.id, correlation_id=message.correlation_id or message.id
-        )
+        label_logs(self._handler.name, message.id, message.correlation_id)
         unknown = message.type is not None and message.type not in self._type_names
         if unknown and job.receipt.receive_count <= _UNKNOWN_TYPE_RECEIVES:
             logger.warning("Handed back: this code doesn't know its type, and a deploy may be under way")

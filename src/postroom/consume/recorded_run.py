@@ -4,7 +4,6 @@ import secrets
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from postroom.consume import failures
 from postroom.consume.incoming import Incoming
@@ -21,6 +20,7 @@ from postroom.core.text import clipped
 from postroom.storage.commit import commit
 from postroom.storage.inbox import Record, RecordChanged, Status
 from postroom.storage.ordering import KeyChanged, KeyState
+from postroom.storage.records import altered
 from postroom.storage.store import Action, Cancelled
 from postroom.storage.transaction import Transaction
 
@@ -87,7 +87,7 @@ class RecordedRun(Run):
             record.overtaken or self._state.has_passed(message.epoch, message.sequence)
         ):
             reason = "out of order: a later message of its key has already committed"
-            return self._bury(replace(record, overtaken=True), Reject(reason))
+            return self._bury(altered(record, overtaken=True), Reject(reason))
         if stored is None and self._too_old():
             return self._bury(
                 record, Reject("it is older than the inbox's retention, so it may be a duplicate")
@@ -97,7 +97,7 @@ class RecordedRun(Run):
         if stored and stored.status == Status.RUNNING:
             if handler.delivery == "at_most_once":
                 return self._bury(
-                    replace(record, attempts=1), ProcessDied("its process died during its one run")
+                    altered(record, attempts=1), ProcessDied("its process died during its one run")
                 )
             if stored.alone and record.attempts >= handler.max_attempts:
                 return self._bury(
@@ -144,9 +144,9 @@ class RecordedRun(Run):
         )
 
     def _resumed(self, stored: Record) -> Record:
-        record = replace(stored, forced=stored.forced or self.message.note.forced)
+        record = altered(stored, forced=stored.forced or self.message.note.forced)
         if stored.status == Status.RUNNING:
-            return replace(
+            return altered(
                 record.noting("died"), deaths=stored.deaths + 1, attempts=stored.attempts + stored.alone
             )
         if stored.status in (Status.DEAD, Status.DISCARDED):
@@ -205,7 +205,7 @@ class RecordedRun(Run):
             note = Note(token=dead.revival_token, reason=dead.reason, attempts=dead.attempts)
             self.station.send_dead_letter(self.message, self.job.receipt, note)
             with suppress(Cancelled):  # redriven or discarded already
-                self._write(replace(dead, copied=True), [])
+                self._write(altered(dead, copied=True), [])
 
     def _wake_up(self) -> list[Action]:
         return [] if self._wake_up_waits else self.station.ordering.wake_up(self.message.key or "")
@@ -258,7 +258,7 @@ class RecordedRun(Run):
         if failures.is_blameless(error) and handler.delivery != "at_most_once":
             self._write(claim.then(Status.WAITING, lease_ms=0), [])
             return self.hand_back(error, claim.attempts)
-        failed = replace(claim, attempts=claim.attempts + 1)
+        failed = altered(claim, attempts=claim.attempts + 1)
         if failures.is_final(handler, error, failed.attempts):
             return self._bury(failed, error)
         noted = failed.noting("failed", clipped(failures.reason_for(error), 300))

@@ -11,6 +11,7 @@ from botocore.config import Config
 
 from postroom.core.backoff import jittered
 from postroom.core.errors import Misconfigured, Unavailable
+from postroom.core.replies import read_plain_replies_directly
 
 Json = dict[str, Any]
 
@@ -109,9 +110,11 @@ class Clients:
             parameter_validation=False,  # AWS validates too, and this walk costs CPU on every call
         )
         try:
-            return self.session.client(service, config=config)  # type: ignore[call-overload]
+            client = self.session.client(service, config=config)  # type: ignore[call-overload]
         except exceptions.BotoCoreError as error:
             raise Misconfigured(f"can't reach AWS: {error}") from error
+        read_plain_replies_directly(client, service)
+        return client
 
     def call(self, service: str, operation: str, *, tries: int = _TRIES, **parameters: Any) -> Json:
         """Call AWS, repeating the same request through throttles and lost replies.

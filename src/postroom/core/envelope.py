@@ -19,7 +19,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 _MAX_NAME_LENGTH = 1024
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)  # not frozen, which would triple the cost of making one
 class Envelope:
     id: str
     service: str
@@ -109,11 +109,11 @@ def _field(
     document: dict[str, Any], name: str, kind: type, *, required: bool = True, longest: int = _MAX_NAME_LENGTH
 ) -> Any:
     value = document.get(name)
+    if type(value) is kind and (kind is not str or 0 < len(value) <= longest):  # type: ignore[arg-type]
+        return value
     if value is None and not required:
         return None
-    if type(value) is not kind or (isinstance(value, str) and not 0 < len(value) <= longest):
-        raise ValueError(f"its envelope's {name} is missing or malformed")
-    return value
+    raise ValueError(f"its envelope's {name} is missing or malformed")
 
 
 def event_data(event: Event) -> bytes:

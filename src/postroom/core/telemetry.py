@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any
 
 from aws_lambda_powertools import Logger
+from aws_lambda_powertools.logging.formatter import set_context_keys
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 
 from postroom.core.errors import Misconfigured, Unavailable
@@ -71,6 +72,12 @@ class Meter:
             unit = MetricUnit.Seconds if metric is Metric.OUTBOX_LAG else MetricUnit.Count
             metrics.add_metric(metric.value, unit, total)
         metrics.flush_metrics()
+
+
+def label_logs(handler: str, message_id: str, correlation_id: str | None = None) -> None:
+    """Put the ids on every line that any Powertools logger writes from this thread."""
+    keys: dict[str, Any] = {"message_id": message_id, "correlation_id": correlation_id or message_id}
+    set_context_keys(handler=handler, **keys)  # type: ignore[arg-type]
 
 
 def error_fields(error: BaseException) -> dict[str, Any]:

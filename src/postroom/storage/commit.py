@@ -27,10 +27,10 @@ _PRECEDENCE = (Conflict, TransactionRefused, ConditionFailed, SequenceTaken)
 
 def commit(store: Store, tx: Transaction, guards: Sequence[Action] = ()) -> None:
     """Commit `tx` together with `guards`. Losing a race for a sequence number repeats only this."""
+    if tx._is_empty and not guards:
+        return
     writes, outgoing = tx._actions(), tx._outgoing
     own = len(writes) + len(outgoing) + len(outbox.partitions(outgoing))
-    if not own and not guards:
-        return
     _check_count(own, _MAX_ACTIONS - (_HANDLER_ACTIONS if tx._message else len(guards)))
     _check_size(writes, [each for each in outgoing if not outbox.is_large(each)])
     outgoing = [outbox.by_reference(store, each) if outbox.is_large(each) else each for each in outgoing]

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 from postroom.core.aws import Json
@@ -10,7 +10,7 @@ from postroom.core.clock import now_ms
 from postroom.core.limits import HOUR, KIB
 from postroom.core.text import byte_length, digest, key_part
 from postroom.storage import payloads
-from postroom.storage.records import from_stored, to_stored
+from postroom.storage.records import altered, from_stored, to_stored
 from postroom.storage.schema import ATTENTION_INDEX, BODY_PREFIX, TTL_ATTRIBUTE
 from postroom.storage.store import Action, AlreadyApplied, Cancelled, Store
 from postroom.storage.values import Item
@@ -28,7 +28,7 @@ class Status(StrEnum):
     DISCARDED = "discarded"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Record:
     id: str
     status: str = Status.WAITING
@@ -59,15 +59,15 @@ class Record:
 
     def then(self, status: Status, **changes: object) -> "Record":
         """The next version, under a new token."""
-        return replace(self, status=status, token=secrets.token_hex(12), changed_ms=now_ms(), **changes)  # type: ignore[arg-type]
+        return altered(self, status=status, token=secrets.token_hex(12), changed_ms=now_ms(), **changes)
 
     def noting(self, what: str, detail: str = "") -> "Record":
-        return replace(self, history=(*self.history[1 - _HISTORY_LENGTH :], (now_ms(), what, detail)))
+        return altered(self, history=(*self.history[1 - _HISTORY_LENGTH :], (now_ms(), what, detail)))
 
     def revived(self) -> "Record":
         """With all its attempts again."""
-        cleared = replace(self, reason="", error_type="", traceback="", revival_token="", copied=False)
-        return replace(cleared, attempts=0, deaths=0, alone=False)
+        cleared = altered(self, reason="", error_type="", traceback="", revival_token="", copied=False)
+        return altered(cleared, attempts=0, deaths=0, alone=False)
 
     def settled(self, status: Status, **changes: object) -> "Record":
         return self.then(status, lease_ms=0, body="", body_ref="", traceback="", revival_token="", **changes)
@@ -142,9 +142,9 @@ class Inbox:
         if record.body or record.body_ref:
             return record
         if byte_length(body) <= _MAX_INLINE_BODY:
-            return replace(record, body=body)
+            return altered(record, body=body)
         name = f"{BODY_PREFIX}{self.handler}/{digest(body)}"
-        return replace(record, body_ref=payloads.save(self.store, name, body.encode(errors="surrogatepass")))
+        return altered(record, body_ref=payloads.save(self.store, name, body.encode(errors="surrogatepass")))
 
     def body_of(self, record: Record) -> str:
         if record.body_ref:

@@ -39,7 +39,7 @@ class Position(NamedTuple):
         return Position(item["pk"]["S"], int(item["seq"]["N"]))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Row:
     pk: str
     seq: int
@@ -73,7 +73,7 @@ class Row:
         return from_stored(Row, item)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Head:
     """The end of one key's sequence. It never expires."""
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from postroom.core.aws import Json
 from postroom.core.clock import now_ms
 from postroom.core.text import clipped
 from postroom.storage.outbox import Position, Row, partition_of_key
-from postroom.storage.records import to_stored
+from postroom.storage.records import altered, to_stored
 from postroom.storage.schema import PENDING_INDEX
 from postroom.storage.store import Action, Cancelled, Store
 
@@ -69,7 +68,7 @@ def mark_sent(store: Store, rows: Sequence[Row]) -> None:
     """
     now = now_ms()
     expires_at = now // 1000 + store.wiring.outbox_retention
-    sent = [replace(row, shard=None, due_ms=0, error="", sent_ms=now, expires_at=expires_at) for row in rows]
+    sent = [altered(row, shard=None, due_ms=0, error="", sent_ms=now, expires_at=expires_at) for row in rows]
     store.put_many(store.resource("outbox"), [to_stored(row) for row in sent])
 
 

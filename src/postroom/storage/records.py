@@ -20,9 +20,9 @@ def _layout(kind: type) -> dict[str, bool]:
 
 def to_stored(record: Any) -> Item:
     item = {"v": _VERSION}
-    for name, optional in _layout(type(record)).items():  # type: ignore[arg-type]
-        value = getattr(record, name)
-        if value or (optional and value is not None):
+    optional = _layout(type(record))  # type: ignore[arg-type]
+    for name, value in vars(record).items():
+        if value or (value is not None and optional[name]):
             item[name] = _write(value)
     return item
 
@@ -33,14 +33,21 @@ def from_stored(kind: type[_T], item: Item) -> _T:
     return kind(**{name: _read(value) for name, value in item.items() if name in known})
 
 
+def altered(record: _T, **changes: object) -> _T:
+    """`dataclasses.replace` at a tenth of the cost: it is on every message's path several times."""
+    assert changes.keys() <= vars(record).keys()
+    copy = object.__new__(type(record))
+    vars(copy).update(vars(record), **changes)
+    return copy
+
+
 def _write(value: object) -> Json:
-    match value:
-        case str():
-            return {"S": value}
-        case bool():
-            return {"BOOL": value}
-        case tuple():
-            return {"L": [_write(each) for each in value]}
+    if isinstance(value, str):
+        return {"S": value}
+    if isinstance(value, bool):
+        return {"BOOL": value}
+    if isinstance(value, tuple):
+        return {"L": [_write(each) for each in value]}
     return {"N": str(value)}
 
 

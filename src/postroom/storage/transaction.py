@@ -147,6 +147,10 @@ class Transaction:
         self._outgoing.append(outgoing)
         return outgoing.envelope.id
 
+    @property
+    def _is_empty(self) -> bool:
+        return not (self._changes or self._raw or self._outgoing)
+
     def _actions(self) -> list[Action]:
         changes = self._changes.values()
         return [change.action(self._store.table_name(change.table)) for change in changes] + self._raw
