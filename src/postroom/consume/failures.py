@@ -2,7 +2,7 @@
 
 import traceback
 
-from postroom.consume.jobs import Interrupted
+from postroom.consume.jobs import Interrupted, Job
 from postroom.consume.outcomes import AT_ONCE, Next, Outcome, after, blameless_delay
 from postroom.core.backoff import jittered
 from postroom.core.errors import Conflict, Misconfigured, Reject, RetryLater, Unavailable
@@ -44,5 +44,7 @@ def traceback_of(error: BaseException) -> str:
     return clipped("".join(traceback.format_exception(error)), 8000)
 
 
-def timed_out(handler: Handler) -> TimeoutError:
+def timed_out(handler: Handler, job: Job) -> Exception:
+    if job.committing:  # throttles or conflicts took the time, and neither is the handler's fault
+        return Unavailable(f"the commit had not finished at the handler's timeout of {handler.timeout:g} s")
     return TimeoutError(f"the handler ran past its timeout of {handler.timeout:g} s")

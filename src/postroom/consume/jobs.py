@@ -24,6 +24,7 @@ class Job:
     __slots__ = (
         "alone",
         "claimed_until",
+        "committing",
         "cut_short",
         "in_progress",
         "lease",
@@ -43,4 +44,5 @@ class Job:
         self.alone = False
         self.messages: list[Incoming] | None = None  # those of the receipt that are still to do
         self.in_progress: InProgress | None = None
+        self.committing = False  # its handler has returned
         self.cut_short: Exception | None = None  # set once the host has given up on this run

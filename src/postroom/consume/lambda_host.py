@@ -116,7 +116,7 @@ class _Batch:
                     timeout=max(0, oldest.started_at + self._allowance - time.monotonic())
                 )
             except Empty:
-                return oldest, self._pipeline.cut_short(oldest, failures.timed_out(self._handler))
+                return oldest, self._pipeline.cut_short(oldest, failures.timed_out(self._handler, oldest))
             if isinstance(result, BaseException):
                 raise result
             if job in self._lanes.running:

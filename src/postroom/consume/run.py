@@ -68,13 +68,17 @@ class Run:
     def commit_or_rerun(self, tx: Transaction, commit_one: Callable[[Transaction], None]) -> None:
         """When something that the handler read has changed, call it again a few times before giving way."""
         reruns = 0 if self.station.handler.delivery == "at_most_once" else _RERUNS
-        for rerun in range(1, reruns + 1):
-            try:
-                return commit_one(tx)
-            except Conflict:
-                time.sleep(jittered(rerun, 0.01, 0.1))
-                tx = self.call_handler(tx.message.attempt)
-        return commit_one(tx)
+        self.job.committing = True
+        try:
+            for rerun in range(1, reruns + 1):
+                try:
+                    return commit_one(tx)
+                except Conflict:
+                    time.sleep(jittered(rerun, 0.01, 0.1))
+                    tx = self.call_handler(tx.message.attempt)
+            return commit_one(tx)
+        finally:
+            self.job.committing = False
 
     def _stop_if_cut_short(self) -> None:
         if self.job.cut_short:

@@ -134,11 +134,11 @@ class _Supervisor:
 
     def _supervise(self) -> None:
         time.sleep(self._tick)
-        self._cut_short(time.monotonic() - self._handler.timeout, lambda: failures.timed_out(self._handler))
+        self._cut_short(time.monotonic() - self._handler.timeout, partial(failures.timed_out, self._handler))
 
-    def _cut_short(self, started_before: float, why: Callable[[], Exception]) -> None:
+    def _cut_short(self, started_before: float, why: Callable[[Job], Exception]) -> None:
         def end(job: Job) -> None:
-            self._floor.finish_seized(job, self._pipeline.cut_short(job, why()))
+            self._floor.finish_seized(job, self._pipeline.cut_short(job, why(job)))
 
         for job in self._floor.seize(started_before):
             self._crew.start("release", partial(end, job))
@@ -201,7 +201,7 @@ class _Supervisor:
         # An open poll is waited for: abandoned, it could still take messages and hide them for a lease.
         self._wait_until(lambda: floor.empty and not floor.credit.polls, self._settings.stop_timeout)
         if not self._crew.killed:
-            self._cut_short(time.monotonic(), Interrupted)
+            self._cut_short(time.monotonic(), lambda _: Interrupted())
         self._wait_until(lambda: floor.empty and not self._settler.unsent, _RELEASE_SECONDS)
 
     def _wait_until(self, done: Callable[[], bool], longest: float) -> None:
