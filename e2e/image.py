@@ -34,7 +34,7 @@ def unpack_image(assembly: Path, stack: str, root: Path) -> Container:
     folder, environment = root, {"PATH": str(bare_python(root / "usr"))}
     for line in (context / "Dockerfile").read_text().splitlines():
         match line.split():
-            case ["COPY", source, destination]:
+            case ["COPY", *_, source, destination]:
                 shutil.copytree(context / source, f"{root}{destination}")
             case ["WORKDIR", path]:
                 folder = Path(f"{root}{path}")

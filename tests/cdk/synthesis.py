@@ -48,6 +48,11 @@ class Template:
     def of_type(self, kind):
         return {id: each for id, each in self.resources.items() if each["Type"] == f"AWS::{kind}"}
 
+    def needs(self):
+        """Each resource, with those that it names."""
+        texts = {id: json.dumps({**each, "Metadata": None}) for id, each in self.resources.items()}
+        return {id: {other for other in texts if other != id and f'"{other}"' in texts[id]} for id in texts}
+
     def id(self, label):
         """The logical id that is "Messaging", `label` and a hash."""
         (found,) = (id for id in self.resources if id[:-8] == f"Messaging{label}")

@@ -79,10 +79,7 @@ def test_new_code_comes_before_a_wider_filter_on_another_source(sink):
 
 
 def test_the_resources_can_be_created_in_some_order(each_template):
-    resources = each_template.resources
-    texts = {id: json.dumps({**each, "Metadata": None}) for id, each in resources.items()}
-    needs = {id: {other for other in resources if other != id and f'"{other}"' in texts[id]} for id in texts}
-    assert set(TopologicalSorter(needs).static_order()) == set(resources)
+    assert set(TopologicalSorter(each_template.needs()).static_order()) == set(each_template.resources)
 
 
 def longest_name(template):

@@ -77,6 +77,7 @@ def test_the_image_is_the_same_bundle_with_no_run_step_and_no_root(project):
     assert steps["FROM"] == "python:{}.{}-slim".format(*sys.version_info)
     assert "RUN" not in steps
     assert int(steps["USER"].partition(":")[0]) > 0
+    assert steps["COPY"].startswith(f"--chown={steps['USER']} ")
 
 
 @pytest.fixture

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from aws_cdk import Duration
+from aws_cdk import Aws, Duration
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_cloudwatch_actions as actions
+from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sns as sns
 from constructs import Construct
@@ -46,10 +47,29 @@ def make_alarms(
     watches += [watch for channel in channels.values() for watch in _of_handler(resources, channel)]
     alarms = {watch.name: _alarm(scope, resources.wiring.service, watch) for watch in watches}
     if topic is not None:
+        _let_cloudwatch_publish(topic)
         for alarm in alarms.values():
             alarm.add_alarm_action(actions.SnsAction(topic))
             alarm.add_ok_action(actions.SnsAction(topic))
     return alarms
+
+
+def _let_cloudwatch_publish(topic: sns.ITopic) -> None:
+    """Otherwise the notification fails, and only the alarm's own history shows it."""
+    cloudwatch_itself = iam.ServicePrincipal("cloudwatch.amazonaws.com")
+    # A topic's default policy allows it. Any other policy, such as enforce_ssl's, replaces the default.
+    if topic.node.try_find_child("Policy"):
+        ours = {"StringEquals": {"aws:SourceAccount": Aws.ACCOUNT_ID}}
+        topic.add_to_resource_policy(
+            iam.PolicyStatement(
+                principals=[cloudwatch_itself],
+                actions=["sns:Publish"],
+                resources=[topic.topic_arn],
+                conditions=ours,
+            )
+        )
+    if topic.master_key:
+        topic.master_key.grant(cloudwatch_itself, "kms:Decrypt", "kms:GenerateDataKey*")
 
 
 def _of_outbox(resources: Resources, relays: Mapping[str, lambda_.Function]) -> Iterator[_Watch]:

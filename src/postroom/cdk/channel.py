@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
+import jsii
 from aws_cdk import CfnResource, Stack, Token
 from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_s3 as s3
-from aws_cdk import aws_s3_notifications as s3_notifications
 from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
@@ -114,10 +114,11 @@ class Channel:
         self.bucket_path = bucket.node.path
         narrowed = s3.NotificationKeyFilter(prefix=source.prefix or None, suffix=source.suffix or None)
         filters = [narrowed] if source.prefix or source.suffix else []
+        if self._resources.data_key:
+            self._resources.admit("s3")
+        destination = _QueueDestination(self.queue, _let_send(self.queue, "s3", bucket.bucket_arn))
         for event in dict.fromkeys(source.events):
-            bucket.add_event_notification(
-                _S3_EVENTS[event], s3_notifications.SqsDestination(self.queue), *filters
-            )
+            bucket.add_event_notification(_S3_EVENTS[event], destination, *filters)
         for child in Stack.of(bucket).node.children:
             if child.node.id.startswith("BucketNotificationsHandler"):
                 acknowledge(
@@ -130,17 +131,32 @@ class Channel:
     def _admit(self, aws_service: str, source_arn: str) -> list[Any]:
         """Let one topic or rule send to both queues. Returns the policies that say so."""
         self._resources.admit(aws_service)
-        return [
-            queue.add_to_resource_policy(
-                iam.PolicyStatement(
-                    principals=[iam.ServicePrincipal(f"{aws_service}.amazonaws.com")],
-                    actions=["sqs:SendMessage"],
-                    resources=[queue.queue_arn],
-                    conditions={"ArnEquals": {"aws:SourceArn": source_arn}},
-                )
-            ).policy_dependable
-            for queue in (self.queue, self.dead_letters)
-        ]
+        return [_let_send(queue, aws_service, source_arn) for queue in (self.queue, self.dead_letters)]
+
+
+def _let_send(queue: sqs.IQueue, aws_service: str, source_arn: str) -> Any:
+    statement = iam.PolicyStatement(
+        principals=[iam.ServicePrincipal(f"{aws_service}.amazonaws.com")],
+        actions=["sqs:SendMessage"],
+        resources=[queue.queue_arn],
+        conditions={"ArnEquals": {"aws:SourceArn": source_arn}},
+    )
+    return queue.add_to_resource_policy(statement).policy_dependable
+
+
+@jsii.implements(s3.IBucketNotificationDestination)
+class _QueueDestination:
+    """CDK's own names the bucket in the key's policy, which is a cycle when the bucket uses that key."""
+
+    def __init__(self, queue: sqs.IQueue, policy: Any) -> None:
+        self._queue, self._policy = queue, policy
+
+    def bind(self, scope: Construct, bucket: Any) -> s3.BucketNotificationDestinationConfig:
+        return s3.BucketNotificationDestinationConfig(
+            arn=self._queue.queue_arn,
+            type=s3.BucketNotificationDestinationType.QUEUE,
+            dependencies=[self._policy],
+        )
 
 
 def _set_json(resource: CfnResource, name: str, document: object) -> None:

@@ -1,6 +1,7 @@
 """`Messaging`: the construct that turns a service's declaration into AWS resources."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from aws_cdk import RemovalPolicy
@@ -61,6 +62,7 @@ class Messaging(Construct):
         tables: Mapping[str, dynamodb.ITable] | None = None,
         sources: "Mapping[str, BoundSource | Messaging] | None" = None,
         sizes: Mapping[str, Size] | None = None,
+        images: Mapping[str, str | ecs.ContainerImage] | None = None,
         function_options: Mapping[str, Mapping[str, Any]] | None = None,
         vpc: ec2.IVpc | None = None,
         cluster: ecs.ICluster | None = None,
@@ -87,7 +89,7 @@ class Messaging(Construct):
                 log_retention=log_retention,
                 removal_policy=removal_policy,
             )
-            declared = self._sized(sizes or {})
+            declared = self._for_this_stage(sizes or {}, images or {})
             network = Network(self, vpc, cluster, subnets)
             self._resources = resources = Resources(self, declaration, settings, tables or {}, encryption_key)
             self._as_source = DeployedService(
@@ -129,8 +131,11 @@ class Messaging(Construct):
             self._after_subscriptions(grantee)
         return self._resources.environment(tables)
 
-    def _sized(self, sizes: Mapping[str, Size]) -> dict[str, Function]:
-        functions = self._declaration.functions
+    def _for_this_stage(self, sizes: Mapping[str, Size], images: Mapping[str, object]) -> dict[str, Function]:
+        functions = dict(self._declaration.functions)
+        workers = {name: each for name, each in functions.items() if isinstance(each, Worker)}
+        require_known(images, workers, "images", "a worker")
+        functions |= {name: replace(workers[name], image=image) for name, image in images.items()}
         require_known(sizes, functions, "sizes", "a function, consumer or worker")
         return {
             name: resized(each, sizes[name]) if name in sizes else each for name, each in functions.items()

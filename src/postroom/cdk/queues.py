@@ -1,6 +1,6 @@
 """A handler's queue and its dead-letter queue."""
 
-from aws_cdk import Aws, Duration, Fn, Stack
+from aws_cdk import Aws, CfnDeletionPolicy, Duration, Fn, RemovalPolicy, Stack
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
@@ -70,3 +70,6 @@ def _keep_name_short(queue: sqs.Queue, stem: str) -> None:
         # A piece of the stack's id sets stages apart, and a new stack from a deleted one's queues.
         piece = Fn.select(0, Fn.split("-", Fn.select(2, Fn.split("/", Aws.STACK_ID))))
         resource.queue_name = f"{stem}-{stack.get_logical_id(resource)[-8:]}-{piece}.fifo"
+        # Kept after the rollback of the deploy that made it, it would block the next try by its name.
+        if resource.cfn_options.deletion_policy is CfnDeletionPolicy.RETAIN:
+            queue.apply_removal_policy(RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE)

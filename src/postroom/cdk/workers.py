@@ -1,10 +1,12 @@
 """A worker: a Fargate service that polls one queue."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 
 from aws_cdk import ArnFormat, Duration, Stack
 from aws_cdk import aws_ec2 as ec2
+from aws_cdk import aws_ecr as ecr
 from aws_cdk import aws_ecs as ecs
 from aws_cdk import aws_iam as iam
 from constructs import Construct
@@ -17,6 +19,7 @@ from postroom.service.handlers import Worker
 
 _STOP_TIMEOUT = 120  # the most that Fargate allows
 _TIME_TO_SETTLE = 10
+_ECR_IMAGE = re.compile(r"(\d{12})\.dkr\.ecr\.([\w-]+)\.amazonaws\.com(?:\.cn)?/([^:@]+)(?:[:@](.+))?")
 _NOBODY = "65534:65534"
 
 
@@ -44,16 +47,12 @@ class Network:
         acknowledge(cluster, "ECS4", "Scaling and alarms need no Container Insights, which bills per metric.")
         return cluster
 
-    @property
-    def is_public(self) -> bool:
-        """In a public subnet, a task reaches AWS only through an address of its own."""
-        vpc, chosen = self.cluster.vpc, self.subnets
-        if chosen is None:
-            return not (vpc.private_subnets or vpc.isolated_subnets)
-        selected = vpc.select_subnets(
+    @cached_property
+    def selected(self) -> ec2.SelectedSubnets:
+        chosen = self.subnets or ec2.SubnetSelection()
+        return self.cluster.vpc.select_subnets(
             subnet_type=chosen.subnet_type, subnet_group_name=chosen.subnet_group_name, subnets=chosen.subnets
         )
-        return selected.has_public
 
     def _make_vpc(self) -> ec2.Vpc:
         vpc = ec2.Vpc(
@@ -98,7 +97,7 @@ def make_worker(
     postroom = ["python", "-m", "postroom"]
     task.add_container(
         "worker",
-        image=_image(worker, code),
+        image=_image(scope, worker, code),
         command=[*postroom, "worker", worker.name, "--stop-timeout", str(_STOP_TIMEOUT - _TIME_TO_SETTLE)],
         environment={**environment, "AWS_DEFAULT_REGION": Stack.of(scope).region},
         user=_NOBODY,
@@ -128,7 +127,8 @@ def make_worker(
         cluster=network.cluster,
         task_definition=task,
         vpc_subnets=network.subnets,
-        assign_public_ip=network.is_public,
+        # In a public subnet, a task reaches AWS only through an address of its own.
+        assign_public_ip=network.selected.has_public,
         circuit_breaker=ecs.DeploymentCircuitBreaker(enable=True, rollback=True),
         min_healthy_percent=100,
         max_healthy_percent=200,
@@ -136,14 +136,27 @@ def make_worker(
     # A task that starts before its policy or its route exists fails, and trips the circuit breaker.
     resource = service.node.find_child("Service")
     resource.node.add_dependency(role, task.obtain_execution_role())
-    resource.node.add_dependency(network.cluster.vpc.internet_connectivity_established)
+    resource.node.add_dependency(network.selected.internet_connectivity_established)
     return service, role
 
 
-def _image(worker: Worker, code: ServiceCode) -> ecs.ContainerImage:
+def _image(scope: Construct, worker: Worker, code: ServiceCode) -> ecs.ContainerImage:
     match worker.image:
         case None:
             return code.image
+        case str(name) if found := _ECR_IMAGE.fullmatch(name):
+            # As a repository, so that the task's execution role may pull from it.
+            arn = Stack.of(scope).format_arn(
+                service="ecr",
+                account=found[1],
+                region=found[2],
+                resource="repository",
+                resource_name=found[3],
+            )
+            repository = ecr.Repository.from_repository_attributes(
+                scope, "Repository", repository_arn=arn, repository_name=found[3]
+            )
+            return ecs.ContainerImage.from_ecr_repository(repository, found[4])
         case str(name):
             return ecs.ContainerImage.from_registry(name)
         case ecs.ContainerImage() as image:

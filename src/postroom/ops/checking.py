@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
 
 from postroom.core.manifest import DeployedHandler
@@ -57,9 +58,11 @@ def _added(new: DeployedHandler) -> Finding:
 def _may_miss(handler: DeployedHandler, change: str) -> Finding:
     if handler.source != "service":
         return Finding("note", handler.name, change, "its source has no outbox to replay from")
+    # From now, not from the deploy's end: filters change first, and a worker can hold a deploy for hours.
+    since = f"{datetime.now(UTC):%Y-%m-%dT%H:%MZ}"
     advice = (
         "SNS can take 15 minutes to apply a filter: wait that long after the deploy, "
-        f"then run `postroom replay {handler.name} --since 30m`"
+        f"then run `postroom replay {handler.name} --since {since}`"
     )
     if not has_inbox(handler):
         advice += ", which repeats what it did get, since it has no inbox"

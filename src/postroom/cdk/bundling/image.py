@@ -8,10 +8,11 @@ from postroom.cdk.bundling.assemble import Bundle
 from postroom.cdk.bundling.cache import cached
 
 # With no RUN step, any machine builds it for either architecture, without emulation. With no
-# ENTRYPOINT, the task's command is process 1 and receives SIGTERM itself.
+# ENTRYPOINT, the task's command is process 1 and receives SIGTERM itself. The files change owner
+# because CDK stages them under the user's umask, which may let nobody else read them.
 _DOCKERFILE = """\
 FROM python:{python_version}-slim
-COPY app /app
+COPY --chown=65534:65534 app /app
 WORKDIR /app
 ENV PYTHONPATH=/app PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
 USER 65534:65534
