@@ -51,7 +51,7 @@ SABOTAGES = [
     Sabotage(
         "no parking",
         "consume/recorded_run.py",
-        "also = [ordering.park(record)]",
+        "also = [self.station.ordering.park(record)]",
         "also = []",
         "consume/test_parking.py::test_a_redrive_seconds_after_the_failure_releases_the_key_in_order",
     ),

@@ -1,5 +1,7 @@
 """Guarantee 4: nothing overtakes a dead letter, and one redrive releases what waited behind it."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from postroom import Reject, ops
@@ -177,3 +179,32 @@ def test_a_key_parked_while_a_later_message_runs_stops_its_commit(lab):
     stall.release()
     assert later.result(30) == [("k", 2)]
     assert lab.committed() == {}
+
+
+def test_a_message_from_a_later_release_waits_in_order_for_the_upgrade(lab, monkeypatch):
+    lab.publish("ordered", "k", 1, 2)
+    lab.box.drain(only=["relay"])
+    with monkeypatch.context() as older:
+        older.setattr("postroom.core.envelope.FORMAT", 0)
+        lab.box.drain()
+    assert ["upgrade postroom" in each.reason for each in lab.box.dead_letters("ordered")] == [True]
+    lab.publish("ordered", "k", 3)
+    lab.box.drain()
+    lab.box.redrive("ordered")
+    lab.box.drain()
+    assert lab.committed() == {"k": [1, 2, 3]}
+
+
+def test_a_forced_replay_that_fails_parks_nothing_and_can_be_forced_again(lab):
+    lab.fail_on(("k", 1), error=Reject("poison"))
+    lab.publish("ordered", "k", 1, 2)
+    lab.box.drain()
+    ops.discard(lab.deployment, "ordered", lab.box.dead_letters("ordered"))
+    lab.box.drain()
+    ops.replay(lab.deployment, "ordered", since=datetime(2000, 1, 1, tzinfo=UTC), force=True)
+    lab.box.drain()
+    assert not lab.key_state("ordered", "k").parked
+    lab.behaviour = append
+    ops.redrive(lab.deployment, "ordered", lab.box.dead_letters("ordered"), force=True)
+    lab.box.drain()
+    assert lab.committed() == {"k": [2, 1]}

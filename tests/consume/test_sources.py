@@ -5,10 +5,11 @@ import json
 import boto3
 import pytest
 
-from postroom import Event, Reject
+from postroom import Event, Reject, ops
 from postroom.core.event import parse_event
 from postroom.storage import pending
 from postroom.storage.store import Store
+from postroom.testing.faults import faults_of
 from tests.support.intake import Order, Tier, failing, upstream
 from tests.support.lab import Loose, Ordered, app, things
 
@@ -197,3 +198,13 @@ def test_hostile_json_is_a_dead_letter(intake, body):
     intake.send("from_queue", body)
     intake.drain()
     assert [each.body == body for each in intake.dead_letters("from_queue")] == [True]
+
+
+def test_a_foreign_letter_that_only_the_queue_holds_runs_once_however_often_it_is_sent(intake):
+    url = ops.Deployment.find("intake").manifest.handlers["from_topic"].dead_letter_url
+    boto3.client("sqs").send_message(QueueUrl=url, MessageBody='{"number": 7}')
+    lost = faults_of(intake).lose_reply(operation="SendMessage")
+    intake.redrive("from_topic")
+    intake.drain()
+    assert lost.fired == 1
+    assert intake.seen("from_topic", "number", "runs") == [(7, 1)]

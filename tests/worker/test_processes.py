@@ -224,3 +224,13 @@ def show(event, tx):
     assert {each.call.service for each in yard.faults.calls} == {"sqs"}
     bodies = {each["Body"] for each in sqs.receive_message(QueueUrl=dead, MaxNumberOfMessages=10)["Messages"]}
     assert bodies == {"hello", '{"n": "x"}'}
+
+
+def test_one_hung_extension_does_not_cost_the_lease(yard):
+    yard.submit("long", gated=True)
+    hung = yard.faults.stall(operation="ChangeMessageVisibilityBatch")
+    yard.start(lease=9)
+    hung.wait()
+    wait_for(lambda: len(yard.calls("ChangeMessageVisibilityBatch")) > 1, "the next extension")
+    first, second = (each.params["Entries"] for each in yard.calls("ChangeMessageVisibilityBatch")[:2])
+    assert first == second, "the same receipt, so the message was never received again"

@@ -17,7 +17,7 @@ def decode(handler: Handler, body: str, message_id: str, group: str | None, note
     """Never raises: what can't be read becomes a message with a `defect`."""
     # A postroom queue's groups are hashes and ids; only an envelope says what the key is.
     key = None if handler.source.kind == "service" else note.group or group
-    plain = Incoming(message_id, body, note, key=key)
+    plain = Incoming(note.origin or message_id, body, note, key=key)
     try:
         messages = _decode(handler, plain)
     except ValueError as error:
@@ -35,8 +35,6 @@ def _decode(handler: Handler, message: Incoming) -> list[Incoming]:
         message.id, text = document["MessageId"], document["Message"]
         document = _parse(text)
     if Envelope.is_one(document):
-        # Dead-lettered under its own id, one from a later release still runs once after the upgrade.
-        message.id = Envelope.id_if_newer(document) or message.id
         return [_from_envelope(message, Envelope.from_document(document))]
     message.data = text.removeprefix("\ufeff")
     if source.kind == "service":
@@ -88,6 +86,10 @@ def _from_envelope(message: Incoming, envelope: Envelope) -> Incoming:
         hops=envelope.hops,
         correlation_id=envelope.correlation_id,
         traceparent=envelope.traceparent,
+        # Dead-lettered under its own id and key, it still runs once and in order after the upgrade.
+        defect=f"its envelope has format {envelope.format}: upgrade postroom, then redrive it"
+        if envelope.is_newer
+        else None,
     )
 
 

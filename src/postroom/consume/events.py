@@ -6,8 +6,13 @@ from postroom.consume.incoming import Incoming
 from postroom.core.errors import Reject
 from postroom.core.event import Event, describe_mismatch, parse_event, type_names
 from postroom.service.handlers import Handler
+from postroom.service.where import matches
 from postroom.storage import payloads
 from postroom.storage.store import Store
+
+
+class FilteredOut(Exception):
+    """The handler's `where` leaves this message out."""
 
 
 def event_of(handler: Handler, store: Store, message: Incoming) -> Event:
@@ -21,9 +26,12 @@ def event_of(handler: Handler, store: Store, message: Incoming) -> Event:
     if message.dataref:
         try:
             data = payloads.load(store, message.dataref)
-        except LookupError as error:
+        except payloads.Missing as error:
             raise Reject(str(error)) from None
-    return _first_that_fits(types, data or "null")
+    event = _first_that_fits(types, data or "null")
+    if handler.where and not matches(handler.where, event):
+        raise FilteredOut
+    return event
 
 
 def _first_that_fits(types: list[type[Event]], data: str | bytes) -> Event:

@@ -29,6 +29,7 @@ class Job:
         "in_progress",
         "lease",
         "messages",
+        "position",
         "receipt",
         "received_at",
         "started_at",
@@ -42,7 +43,8 @@ class Job:
         self.received_at = self.started_at = time.monotonic()
         self.visible_at = self.claimed_until = self.received_at + lease
         self.alone = False
-        self.messages: list[Incoming] | None = None  # those of the receipt that are still to do
+        self.messages: list[Incoming] | None = None  # once decoded; an S3 notification can hold several
+        self.position = 0
         self.in_progress: InProgress | None = None
         self.committing = False  # its handler has returned
         self.cut_short: Exception | None = None  # set once the host has given up on this run

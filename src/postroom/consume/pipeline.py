@@ -1,11 +1,10 @@
 """Decode, claim, run, commit, settle: written once, for both hosts."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from postroom.consume import failures
 from postroom.consume.decoding import decode
-from postroom.consume.events import event_of
+from postroom.consume.events import FilteredOut, event_of
 from postroom.consume.idempotency import run_idempotently
 from postroom.consume.incoming import Incoming
 from postroom.consume.jobs import Interrupted, Job
@@ -13,12 +12,10 @@ from postroom.consume.outcomes import ACKNOWLEDGE, AT_ONCE, CONTINUE, Next, Outc
 from postroom.consume.recorded_run import RecordedRun
 from postroom.consume.run import BareRun
 from postroom.consume.station import Station
-from postroom.core.errors import Misconfigured, Reject, Unavailable
-from postroom.core.event import Event
+from postroom.core.errors import Unavailable
 from postroom.core.limits import MINUTE
 from postroom.core.queues import NO_NOTE, WAKE_TYPE, Note
 from postroom.core.telemetry import Metric, error_fields, label_logs, logger
-from postroom.service.where import matches
 from postroom.storage.inbox import Record, Status
 from postroom.storage.ordering import KeyState
 from postroom.storage.store import Cancelled
@@ -51,7 +48,8 @@ class Pipeline:
         # Set before the claim is looked at, and the run looks after claiming, so one of the two releases it.
         job.cut_short = Interrupted() if job.in_progress is None else why
         try:
-            outcome = run.release(why) if (run := job.in_progress) else AT_ONCE
+            run = job.in_progress
+            outcome = run.release(why) if run else failures.hand_back(why, job.receipt.receive_count)
         except Exception as error:
             return self._give_up_for_now(job, error)
         # The receipt may stand for more than the message that has just been settled.
@@ -70,12 +68,12 @@ class Pipeline:
         if not job.messages:
             logger.info("S3's test event was acknowledged")
             return ACKNOWLEDGE
-        message = job.messages[0]
+        message = job.messages[job.position]
         if message.type == WAKE_TYPE:
             return self._wake(job, message.key)
         outcome = self._handle(job, message)
-        if outcome.next is Next.ACKNOWLEDGE and len(job.messages) > 1 and not job.cut_short:
-            job.messages = job.messages[1:]
+        if outcome.next is Next.ACKNOWLEDGE and job.position + 1 < len(job.messages):
+            job.position += 1
             return CONTINUE
         return outcome
 
@@ -100,29 +98,24 @@ class Pipeline:
         if unknown and job.receipt.receive_count <= _UNKNOWN_TYPE_RECEIVES:
             logger.warning("Handed back: this code doesn't know its type, and a deploy may be under way")
             return after(_UNKNOWN_TYPE_WAIT)
-        read_event = self._reader(message)
-        if read_event is None:
-            if not (turn or message.note.token):
-                return ACKNOWLEDGE
-            # The filter was narrowed while it was held or dead. Its key waits for it, so it needs a record.
-            read_event = _filtered_out
+        if self._handler.where and self._is_plainly_filtered_out(job, message, turn):
+            return ACKNOWLEDGE
         if self._handler.has_inbox:
-            return run_idempotently(RecordedRun(self.station, job, message, read_event, turn))
-        return BareRun(self.station, job, message, read_event).execute()
+            return run_idempotently(RecordedRun(self.station, job, message, turn))
+        return BareRun(self.station, job, message).execute()
 
-    def _reader(self, message: Incoming) -> Callable[[], Event] | None:
-        """A source of the message's event, or None if `where` leaves it out."""
-        ready: list[Event] = []
-        if self._handler.where or message.dataref:
-            try:
-                ready.append(event_of(self._handler, self.station.store, message))
-            except (Unavailable, Misconfigured):
-                raise
-            except Exception:
-                pass  # it will fail again under a claim, where that is recorded
-            if ready and not matches(self._handler.where, ready[0]):
-                return None
-        return lambda: ready.pop() if ready else event_of(self._handler, self.station.store, message)
+    def _is_plainly_filtered_out(self, job: Job, message: Incoming, turn: object) -> bool:
+        """A shortcut past the inbox, for a small message that it can't know.
+
+        Anything else is read under a claim, so that one whose reading kills the process is counted.
+        """
+        if turn or message.dataref or message.note != NO_NOTE or job.receipt.receive_count > 1:
+            return False
+        try:
+            event_of(self._handler, self.station.store, message)
+        except Exception as error:  # any other comes again under the claim
+            return isinstance(error, FilteredOut)
+        return False
 
     def _wake(self, job: Job, key: str | None) -> Outcome:
         """One step of releasing a parked key.
@@ -154,7 +147,3 @@ class Pipeline:
             return CONTINUE
         outcome = self._handle(job, self._from_record(record, NO_NOTE), (record, state))
         return CONTINUE if outcome == ACKNOWLEDGE and record.status != Status.DEAD else outcome
-
-
-def _filtered_out() -> Event:
-    raise Reject("it no longer matches the handler's `where`: discard it")

@@ -2,10 +2,10 @@
 
 import secrets
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 
 from postroom.consume import failures
+from postroom.consume.events import FilteredOut
 from postroom.consume.incoming import Incoming
 from postroom.consume.jobs import Interrupted, Job
 from postroom.consume.outcomes import ACKNOWLEDGE, RUN_ALONE, Outcome, after, blameless_delay
@@ -13,7 +13,6 @@ from postroom.consume.run import Run
 from postroom.consume.station import Station
 from postroom.core.clock import now_ms
 from postroom.core.errors import Reject, Unavailable
-from postroom.core.event import Event
 from postroom.core.queues import Note
 from postroom.core.telemetry import Metric, logger
 from postroom.core.text import clipped
@@ -41,10 +40,9 @@ class RecordedRun(Run):
         station: Station,
         job: Job,
         message: Incoming,
-        read_event: Callable[[], Event],
         turn: tuple[Record, KeyState] | None = None,
     ) -> None:
-        super().__init__(station, job, message, read_event)
+        super().__init__(station, job, message)
         self._inbox = station.inbox
         self._parks = station.handler.parks and message.key is not None
         self._woken = turn is not None
@@ -52,6 +50,7 @@ class RecordedRun(Run):
         # What we believe is stored. The first guess is "nothing", and a false condition corrects it.
         self._record: Record | None = turn[0] if turn else None
         self._state = turn[1] if turn else KeyState()
+        self._claim: Record  # as first written: a release by the host must not hand us its newer token
         self._ending = threading.Lock()
         self.outcome: Outcome | None = None
 
@@ -87,7 +86,7 @@ class RecordedRun(Run):
             record.overtaken or self._state.has_passed(message.epoch, message.sequence)
         ):
             reason = "out of order: a later message of its key has already committed"
-            return self._bury(altered(record, overtaken=True), Reject(reason))
+            return self._bury(record, Reject(reason))
         if stored is None and self._too_old():
             return self._bury(
                 record, Reject("it is older than the inbox's retention, so it may be a duplicate")
@@ -108,6 +107,7 @@ class RecordedRun(Run):
             return RUN_ALONE
         claim = record.then(Status.RUNNING, lease_ms=self._lease_ms(), alone=alone)
         self._write(claim, [self.station.ordering.may_start(claim, self._state)] if self._parks else [])
+        self._claim = claim
         self.job.in_progress = self
         return None
 
@@ -175,12 +175,12 @@ class RecordedRun(Run):
 
     def _bury(self, record: Record, error: BaseException) -> Outcome:
         """Write the row and park the key, then send the copy. After a crash, the redelivery does the rest."""
-        ordering, its_turn = self.station.ordering, self._state.turn == record.id
-        also = []
-        if self._parks and not record.overtaken and (its_turn or not self._state.parked):
-            also = [ordering.park(record)]
-        elif its_turn:  # the key has moved past it, so there is no order left to protect
-            also = [ordering.vacate(record.key, record.id), *self._wake_up()]
+        # Once its key has moved past it, there is no order left to protect.
+        overtaken = record.overtaken or self._state.has_passed(record.epoch, record.sequence)
+        if self._parks and not overtaken and self._state.turn in (None, record.id):
+            also = [self.station.ordering.park(record)]
+        else:
+            also = self._end_turn(record)
         reason = failures.reason_for(error)
         dead = self._inbox.keeping(record, self.message.body).noting("dead-lettered", clipped(reason, 300))
         self._write(
@@ -188,6 +188,7 @@ class RecordedRun(Run):
                 Status.DEAD,
                 lease_ms=0,
                 forced=False,
+                overtaken=overtaken,
                 reason=reason,
                 error_type=type(error).__name__,
                 traceback=failures.traceback_of(error) if error.__traceback__ else "",
@@ -207,6 +208,11 @@ class RecordedRun(Run):
             with suppress(Cancelled):  # redriven or discarded already
                 self._write(altered(dead, copied=True), [])
 
+    def _end_turn(self, record: Record) -> list[Action]:
+        if self._state.turn != record.id:
+            return []
+        return [self.station.ordering.vacate(record.key, record.id), *self._wake_up()]
+
     def _wake_up(self) -> list[Action]:
         return [] if self._wake_up_waits else self.station.ordering.wake_up(self.message.key or "")
 
@@ -215,11 +221,11 @@ class RecordedRun(Run):
         return self._record
 
     def run_handler(self) -> Transaction:
-        return self.call_handler(self._stored().attempts + 1)
+        return self.call_handler(self._claim.attempts + 1)
 
     def complete(self, tx: Transaction) -> None:
         """The commit: the finished record, fenced by our token, with the handler's writes and events."""
-        claim = self._stored()
+        claim = self._claim
 
         def commit_one(tx: Transaction) -> None:
             caused = tuple(each.envelope.id for each in tx._outgoing)
@@ -236,8 +242,8 @@ class RecordedRun(Run):
         self.outcome = ACKNOWLEDGE
 
     def renew(self) -> None:
-        if (claim := self._stored()).status == Status.RUNNING and self.outcome is None:
-            self._inbox.renew(claim, self._lease_ms())
+        if self.outcome is None:
+            self._inbox.renew(self._claim, self._lease_ms())
 
     def release(self, error: BaseException) -> Outcome:
         """Give up the claim. The handler's thread and its host may both call this; the first one counts."""
@@ -255,6 +261,10 @@ class RecordedRun(Run):
             return after(blameless_delay(self.job.receipt.receive_count))
         if isinstance(error, RecordChanged | KeyChanged):
             return self._give_way(claim)
+        if isinstance(error, FilteredOut):
+            # Discarded and not done, so that a replay runs it if the filter is widened.
+            self._write(claim.noting("filtered out").settled(Status.DISCARDED), self._end_turn(claim))
+            return ACKNOWLEDGE
         if failures.is_blameless(error) and handler.delivery != "at_most_once":
             self._write(claim.then(Status.WAITING, lease_ms=0), [])
             return self.hand_back(error, claim.attempts)

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 
 from postroom.consume import failures
+from postroom.consume.events import FilteredOut, event_of
 from postroom.consume.incoming import Incoming
 from postroom.consume.jobs import Job
 from postroom.consume.outcomes import ACKNOWLEDGE, AT_ONCE, Next, Outcome
 from postroom.consume.station import Station
 from postroom.core.backoff import jittered
 from postroom.core.errors import Conflict, Reject
-from postroom.core.event import Event
 from postroom.core.limits import MINUTE
 from postroom.core.message import Message, Scope, current_scope
 from postroom.core.queues import Note
@@ -22,15 +22,12 @@ _RERUNS = 4
 
 
 class Run:
-    """One message's way through its handler. `read_event` gives a fresh event for each call."""
+    """One message's way through its handler."""
 
-    def __init__(
-        self, station: Station, job: Job, message: Incoming, read_event: Callable[[], Event]
-    ) -> None:
+    def __init__(self, station: Station, job: Job, message: Incoming) -> None:
         self.station = station
         self.job = job
         self.message = message
-        self._read_event = read_event
 
     def call_handler(self, attempt: int) -> Transaction:
         handler, message = self.station.handler, self.message
@@ -54,7 +51,7 @@ class Run:
         )
         reset = current_scope.set(scope)
         try:
-            result = handler.call(self._read_event(), tx)
+            result = handler.call(event_of(handler, self.station.store, message), tx)
         except SystemExit as error:
             raise RuntimeError("the handler called sys.exit()") from error
         finally:
@@ -68,12 +65,18 @@ class Run:
     def commit_or_rerun(self, tx: Transaction, commit_one: Callable[[Transaction], None]) -> None:
         """When something that the handler read has changed, call it again a few times before giving way."""
         reruns = 0 if self.station.handler.delivery == "at_most_once" else _RERUNS
+        one_run = time.monotonic() - self.job.started_at
+        last_start = self.job.started_at + self.station.handler.timeout - 1.5 * one_run
         self.job.committing = True
         try:
             for rerun in range(1, reruns + 1):
                 try:
                     return commit_one(tx)
                 except Conflict:
+                    if (
+                        time.monotonic() > last_start
+                    ):  # it would be cut short; a redelivery has the whole timeout
+                        raise
                     time.sleep(jittered(rerun, 0.01, 0.1))
                     tx = self.call_handler(tx.message.attempt)
             return commit_one(tx)
@@ -128,6 +131,8 @@ class BareRun(Run):
 
     def release(self, error: BaseException) -> Outcome:
         attempts = self.job.receipt.receive_count
+        if isinstance(error, FilteredOut):
+            return ACKNOWLEDGE
         if failures.is_blameless(error):
             return self.hand_back(error, attempts)
         if not failures.is_final(self.station.handler, error, attempts):

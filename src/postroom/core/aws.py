@@ -17,6 +17,9 @@ Json = dict[str, Any]
 
 _TRIES = 8
 _RETRY_SECONDS = 8.0
+# Short enough that a dead connection leaves time to extend a lease over another.
+_READ_SECONDS = {"sqs": 4, "dynamodb": 6, "sns": 10}
+_LONG_POLL_SECONDS = 30
 
 # AWS did not act on the request.
 _REFUSED_FOR_NOW = frozenset(
@@ -76,6 +79,9 @@ _NO_REPLY = (
 _NOT_SET_UP = (exceptions.NoCredentialsError, exceptions.NoRegionError, exceptions.PartialCredentialsError)
 
 
+FOLLOWS_LOST_REPLY = "FollowsLostReply"  # in a ClientError's response
+
+
 class NoReply(Unavailable):
     """At least one try may have been applied."""
 
@@ -89,22 +95,26 @@ class Clients:
 
     def __init__(self, session: boto3.Session) -> None:
         self.session = session
-        self._clients: dict[str, Any] = {}
+        self._clients: dict[tuple[str, int], Any] = {}
         self._lock = threading.Lock()
 
-    def client(self, service: str) -> Any:
-        if service not in self._clients:
+    def client(self, service: str, operation: str = "") -> Any:
+        key = (
+            service,
+            _LONG_POLL_SECONDS if operation == "receive_message" else _READ_SECONDS.get(service, 30),
+        )
+        if key not in self._clients:
             with self._lock:
-                if service not in self._clients:
-                    self._clients[service] = self._create(service)
-        return self._clients[service]
+                if key not in self._clients:
+                    self._clients[key] = self._create(*key)
+        return self._clients[key]
 
-    def _create(self, service: str) -> Any:
+    def _create(self, service: str, read_timeout: int) -> Any:
         config = Config(
             # `call` retries instead, because it has to know whether a reply was ever lost.
             retries={"mode": "standard", "total_max_attempts": 1},
             connect_timeout=3,
-            read_timeout=10 if service in ("dynamodb", "sns") else 30,  # a long poll takes 20 s
+            read_timeout=read_timeout,
             max_pool_connections=1024,
             tcp_keepalive=True,
             parameter_validation=False,  # AWS validates too, and this walk costs CPU on every call
@@ -122,7 +132,7 @@ class Clients:
         Raises Unavailable when that doesn't help, and Misconfigured for a missing resource or
         permission. Any other ClientError is the caller's to interpret.
         """
-        method = getattr(self.client(service), operation)
+        method = getattr(self.client(service, operation), operation)
         give_up_at = time.monotonic() + _RETRY_SECONDS
         failure = Unavailable
         for tried in range(1, tries + 1):
@@ -135,11 +145,14 @@ class Clients:
             except exceptions.ClientError as error:
                 code = error_code(error)
                 status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
+                if (code in _MISSING or code in _DENIED) and failure is NoReply:
+                    raise NoReply(_explain(service, operation, parameters, error)) from error
                 if code in _MISSING or code in _DENIED:
                     raise Misconfigured(_explain(service, operation, parameters, error)) from error
                 if code in _UNDECIDED or status >= 500:
                     failure = NoReply
                 elif code not in _REFUSED_FOR_NOW:
+                    error.response[FOLLOWS_LOST_REPLY] = failure is NoReply  # type: ignore[literal-required]
                     raise
                 last = code
             if tried == tries or time.monotonic() > give_up_at:

@@ -34,6 +34,7 @@ class Envelope:
     hops: int = 0
     cause: str | None = None
     traceparent: str | None = None
+    format: int = FORMAT
 
     def encode(self) -> str:
         fields = {
@@ -69,16 +70,14 @@ class Envelope:
     def is_one(document: object) -> bool:
         return isinstance(document, dict) and _VERSION in document
 
-    @staticmethod
-    def id_if_newer(document: dict[str, Any]) -> str | None:
-        return _field(document, "id", str) if _field(document, _VERSION, int) > FORMAT else None
+    @property
+    def is_newer(self) -> bool:
+        """Written by a later release, which keeps these fields but may have changed the data's meaning."""
+        return self.format > FORMAT
 
     @staticmethod
     def from_document(document: dict[str, Any]) -> "Envelope":
         """Raises a ValueError that names the field at fault."""
-        version = _field(document, _VERSION, int)
-        if version > FORMAT:
-            raise ValueError(f"its envelope has format {version}: upgrade postroom, then redrive it")
         sequence = _field(document, "sequence", str, required=False)
         try:
             time = datetime.fromisoformat(_field(document, "time", str))
@@ -102,6 +101,7 @@ class Envelope:
             hops=_field(document, "hops", int, required=False) or 0,
             cause=_field(document, "causationid", str, required=False),
             traceparent=_field(document, "traceparent", str, required=False),
+            format=_field(document, _VERSION, int),
         )
 
 

@@ -28,6 +28,7 @@ class Note:
     """Rides in one message attribute beside an untouched body, and survives the console's redrive."""
 
     id: str = ""  # the message's id, which a foreign body doesn't hold and SQS doesn't keep
+    origin: str = ""  # its first SQS message id, which stands in for the one that a resend is given
     group: str = ""  # its FIFO group on the handler's queue
     token: str = ""  # revives the dead letter that has this token, and no other
     reason: str = ""

@@ -82,7 +82,7 @@ def dead_letters(deployment: Deployment, handler_name: str) -> DeadLetters:
 def identify(deployment: Deployment, handler: DeployedHandler, messages: Sequence[Queued]) -> list[Found]:
     envelopes = [envelope_in(each.body) for each in messages]
     ids = [
-        each.note.id or (envelope.id if envelope else each.message_id)
+        each.note.id or (envelope.id if envelope else each.note.origin or each.message_id)
         for each, envelope in zip(messages, envelopes, strict=True)
     ]
     records = deployment.inbox(handler).get_many(ids) if has_inbox(handler) else {}

@@ -49,6 +49,8 @@ def redrive(
     def send_queued(letter: DeadLetter, found: Found) -> None:
         queued = found.queued
         note = replace(queued.note, reason="", attempts=0, forced=queued.note.forced or letter.overtaken)
+        if not (note.id or found.envelope):
+            note = replace(note, origin=letter.id)  # or each send of it would be a message of its own
         # Our own copies sit in a group each; what SQS or SNS put there has kept its group.
         group = note.group or ("" if note.id else queued.group) or group_id(letter.id)
         queues.send(

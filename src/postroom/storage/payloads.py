@@ -2,8 +2,13 @@
 
 from botocore.exceptions import BotoCoreError, ClientError
 
+from postroom.core.aws import error_code
 from postroom.core.errors import Misconfigured, Unavailable
 from postroom.storage.store import Store
+
+
+class Missing(LookupError):
+    pass
 
 
 def save(store: Store, name: str, content: bytes) -> str:
@@ -14,15 +19,21 @@ def save(store: Store, name: str, content: bytes) -> str:
 
 
 def load(store: Store, reference: str) -> bytes:
-    """Raises LookupError if there is no such object, or it is out of reach."""
+    """Raises Missing, or a plain LookupError where S3 won't say whether the object is there."""
     bucket, _, name = reference.removeprefix("s3://").partition("/")
     if not (reference.startswith("s3://") and bucket and name):
-        raise LookupError("its payload's reference is not an S3 address")
+        raise Missing("its payload's reference is not an S3 address")
     try:
         content: bytes = store.clients.call("s3", "get_object", Bucket=bucket, Key=name)["Body"].read()
-    except (ClientError, Misconfigured) as error:
+    except ClientError as error:
+        kind = Missing if error_code(error) == "NoSuchKey" else LookupError
+        raise kind(f"its payload {reference} can't be read: {error_code(error)}") from None
+    except Misconfigured as error:
         # To a role that may not list the bucket, S3 reports a missing object as access denied.
-        raise LookupError(f"its payload {reference} can't be read: {error}") from None
+        cause = error.__cause__
+        if isinstance(cause, ClientError) and error_code(cause) in ("AccessDenied", "NoSuchBucket"):
+            raise LookupError(f"its payload {reference} can't be read: {error}") from None
+        raise
     except BotoCoreError as error:
         raise Unavailable(f"the download of {reference} broke off: {error}") from error
     return content

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from botocore.exceptions import ClientError
 
-from postroom.core.aws import Clients, Json, default_clients, error_code
+from postroom.core.aws import FOLLOWS_LOST_REPLY, Clients, Json, NoReply, default_clients, error_code
 from postroom.core.backoff import jittered
 from postroom.core.errors import Misconfigured, TransactionRefused, Unavailable
 from postroom.core.table import Table
@@ -132,27 +132,34 @@ class Store:
         items = [{action.kind: _asking_for_old(action.request)} for action in actions]
         # One token for every try, so that DynamoDB applies the request once however often it arrives.
         token = str(uuid.uuid4())
-        for _ in contended("an item of the transaction"):
-            try:
-                self.call("transact_write_items", TransactItems=items, ClientRequestToken=token)
-                return
-            except ClientError as error:
-                reasons = _cancellation_reasons(error)
-            # While any item went unjudged, a false condition on another may not be the real story.
-            if any(reason.get("Code") in _PASSING_REASONS for reason in reasons):
-                continue
-            causes = [
-                action.on_false(reason.get("Item"))
-                if reason["Code"] == "ConditionalCheckFailed"
-                else TransactionRefused(
-                    f"DynamoDB refused a write: {reason.get('Message') or reason['Code']}"
-                )
-                for action, reason in zip(actions, reasons, strict=False)
-                if reason.get("Code") not in (None, "None")
-            ]
-            if causes:
-                _raise_unless_applied(causes)
-                return
+        reply_was_lost = False
+        try:
+            for _ in contended("an item of the transaction"):
+                try:
+                    self.call("transact_write_items", TransactItems=items, ClientRequestToken=token)
+                    return None
+                except ClientError as error:
+                    reply_was_lost |= bool(error.response.get(FOLLOWS_LOST_REPLY))
+                    if causes := _causes(actions, _cancellation_reasons(error)):
+                        return _raise_unless_applied(causes)
+        except (Unavailable, Misconfigured) as error:
+            if reply_was_lost:
+                raise NoReply(str(error)) from error
+            raise
+
+
+def _causes(actions: Sequence[Action], reasons: list[Json]) -> list[Exception]:
+    """Why a transaction was cancelled; nothing if it should be tried again."""
+    # While any item went unjudged, a false condition on another may not be the real story.
+    if any(reason.get("Code") in _PASSING_REASONS for reason in reasons):
+        return []
+    return [
+        action.on_false(reason.get("Item"))
+        if reason["Code"] == "ConditionalCheckFailed"
+        else TransactionRefused(f"DynamoDB refused a write: {reason.get('Message') or reason['Code']}")
+        for action, reason in zip(actions, reasons, strict=False)
+        if reason.get("Code") not in (None, "None")
+    ]
 
 
 def _asking_for_old(request: Json) -> Json:

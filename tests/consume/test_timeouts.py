@@ -1,0 +1,71 @@
+"""A timeout at each point of a run: whose fault it is, and that nothing slips past it."""
+
+import threading
+import time
+
+from postroom.consume.pipeline import Pipeline
+from postroom.consume.recorded_run import RecordedRun
+from tests.consume.test_sources import s3_record
+from tests.support.lab import append, things, writes
+from tests.support.waiting import wait_for
+
+
+def test_a_commit_held_up_past_the_timeout_spends_no_attempt(lab):
+    stall = lab.faults.stall(who="wide", where=writes("done"))
+    (message_id,) = lab.publish("wide", "k", 1)
+
+    assert lab.invoke("wide", lab.batch("wide")) == [("k", 1)]
+    record = lab.record("wide", message_id)
+    assert (record.status, record.attempts) == ("waiting", 0)
+
+    stall.release()
+    lab.box.drain()
+    assert lab.committed() == {"k": [1]}
+    assert lab.attempts == [1, 1]
+
+
+def test_a_rerun_that_would_not_fit_is_left_to_the_next_delivery(lab):
+    def slow_and_beaten(event, tx):
+        tx.get(things, {"id": "hot"})
+        lab.store.call("put_item", TableName=things.physical_name, Item={"id": {"S": "hot"}})
+        time.sleep(1)  # of a timeout of 2
+
+    lab.behaviour = slow_and_beaten
+    (message_id,) = lab.publish("wide", "k", 1)
+    assert lab.invoke("wide", lab.batch("wide")) == [("k", 1)]
+    assert (len(lab.calls), lab.record("wide", message_id).attempts) == (1, 0)
+
+
+def test_a_timeout_just_before_the_commit_still_fences_it(lab, monkeypatch):
+    released, real, ended = threading.Event(), RecordedRun.complete, []
+
+    def late(run, tx):
+        released.wait(60)
+        try:
+            real(run, tx)
+        finally:
+            ended.append(run)
+
+    monkeypatch.setattr(RecordedRun, "complete", late)
+    lab.behaviour = append
+    lab.publish("wide", "k", 1)
+    assert lab.invoke("wide", lab.batch("wide")) == [("k", 1)]
+    released.set()
+    wait_for(lambda: ended, "the late commit")
+    assert lab.committed() == {}
+
+
+def test_a_timeout_between_two_s3_records_does_not_acknowledge_the_second(intake, monkeypatch):
+    real, told = Pipeline._process, []
+
+    def cut_after_the_first(pipeline, job):
+        outcome = real(pipeline, job)
+        if not told:
+            told.append(pipeline.cut_short(job, TimeoutError()))
+            return told[0]
+        return outcome
+
+    monkeypatch.setattr(Pipeline, "_process", cut_after_the_first)
+    intake.send("from_bucket", {"Records": [s3_record("a"), s3_record("b")]})
+    intake.drain()
+    assert intake.seen("from_bucket", "key", "runs") == [("a", 1), ("b", 1)]
