@@ -1,4 +1,5 @@
 import json
+import socket
 import uuid
 from datetime import timedelta
 from types import SimpleNamespace
@@ -120,20 +121,17 @@ def test_bad_input_gets_one_line_and_changes_nothing(lab, dead, postroom):
         "dlq list nope": "no handler 'nope'",
         "dlq show ordered nope": "no dead letter 'nope'",
         f"dlq discard ordered --yes --id {dead['a']} --id nope": "no dead letter 'nope'",
-        "dlq discard ordered --yes --error ''": "--error is empty",
-        "dlq discard ordered --yes --stack ''": "--stack is empty",
-        "dlq redrive ordered --rate 0": "rate",
-        "dlq redrive ordered --rate nan": "rate",
-        "dlq redrive ordered --since yesterday": "--since takes an age",
-        "replay ordered --since 5": "--since takes an age",
-        "replay ordered --since 999999999w": "--since takes an age",
-        "replay ordered --since 2026-03-01T09:30": "no time zone",
+        "dlq redrive ordered --key typo": "none of ordered's 3 dead letters matches",
+        "dlq discard ordered --yes --error typo": "none of ordered's 3 dead letters matches",
+        f"dlq discard ordered --yes --id {dead['a'][:-4]}": f"give the full id ({dead['a']})",
+        "dlq show ordered ''": "no dead letter ''",
+        f"trace {dead['a'][:8]}": "give the full id",
+        "replay ordered --since 2999-01-01": "--since is in the future",
         "replay ordered --since 1h --until 2h": "after its end",
         "status --stack Nope": "no stack 'Nope'",
         "status --service nope": "no service 'nope'",
         "status --profile nope": "profile (nope) could not be found",
         "status --region 'no where'": "no where",
-        "status --every often": "--every takes a duration",
         "trace nope": "knows the message 'nope'",
         "check --app nope:app": "can't import the app",
         "dev --without nope": "no handler 'nope'",
@@ -144,6 +142,59 @@ def test_bad_input_gets_one_line_and_changes_nothing(lab, dead, postroom):
     assert changes(lab) == []
 
 
+def test_a_misused_option_gets_one_line_and_exits_2(postroom):
+    for line, cause in {
+        "dlq discard ordered --yes --error ''": "--error is empty",
+        "dlq discard ordered --yes --stack ''": "--stack is empty",
+        "dlq redrive ordered --rate 0": "--rate",
+        "replay ordered --since 1h --rate nan": "--rate",
+        "dlq redrive ordered --since yesterday": "--since takes an age",
+        "replay ordered --since 5": "--since takes an age",
+        "replay ordered --since 999999999w": "--since takes an age",
+        "replay ordered --since 2026-03-01T09:30": "no time zone",
+        "status --every often": "--every takes a duration",
+        "publish Ordered {} --delay soon": "--delay takes a duration",
+        "publish Ordered {} --key a --key-field key": "not both",
+        "publish Ordered {} --file -": "either one event's JSON or --file",
+        "publish Ordered some/file.jsonl": "put --file before it",
+    }.items():
+        result = postroom(line, exits=2)
+        assert (result.stdout, result.stderr.count("\n")) == ("", 1), line
+        assert cause in result.stderr, line
+
+
+def test_redrive_and_discard_say_what_comes_of_them(lab, dead, postroom):
+    assert "and release 1 held message?" in postroom("dlq discard ordered", input="n\n", exits=1).stdout
+    assert "held" not in postroom("dlq discard ordered --key b", input="n\n", exits=1).stdout
+    assert "resume" not in postroom("dlq redrive ordered --key b").stdout
+    assert "Redrove 0" in postroom("dlq redrive loose").stdout
+
+    postroom("pause ordered")
+    assert "runs after `postroom resume ordered`" in postroom("dlq redrive ordered --key c").stdout
+
+
+def test_show_takes_the_start_of_an_id_and_leads_with_the_users_own_data_and_code(lab, dead, postroom):
+    shown = postroom(f"dlq show ordered {dead['a'][:-4]}").stdout
+    whole = json.loads(postroom(f"dlq show ordered {dead['a']} --json").stdout)["traceback"]
+
+    assert "Event:\n  key: a\n  n: 1\n  extra: null\nBody:" in shown
+    assert "lab.py" in shown.split('File "')[1]
+    assert "lab.py" not in whole.split('File "')[1]
+
+
+def test_a_missing_region_and_a_stopped_dev_get_a_hint(postroom, monkeypatch, tmp_path, quick_retries):
+    monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        assert "is `postroom dev` running" in postroom("status", exits=1).stderr
+
+        monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
+        monkeypatch.delenv("AWS_DEFAULT_REGION")
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "none"))
+        assert "pass --region" in postroom("status", exits=1).stderr
+
+
 def test_missing_credentials_get_one_line(postroom, monkeypatch, tmp_path):
     monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
@@ -151,7 +202,9 @@ def test_missing_credentials_get_one_line(postroom, monkeypatch, tmp_path):
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
         monkeypatch.setenv(name, str(tmp_path / "none"))
 
-    assert postroom("status", exits=1).stderr == "postroom: can't reach AWS: Unable to locate credentials\n"
+    assert postroom("status", exits=1).stderr == (
+        "postroom: can't reach AWS: Unable to locate credentials; pass --profile, or set AWS_PROFILE\n"
+    )
 
 
 def test_escapes_and_markup_in_keys_reasons_and_bodies_are_shown_as_text(lab, postroom):

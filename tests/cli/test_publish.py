@@ -106,9 +106,7 @@ def test_a_fault_anywhere_publishes_nothing(lab, postroom, tmp_path):
         ("Ordered --key-field key", '{"key": "", "n": 1}', "line 21: key is its ordering key"),
         ("Ordered --key-field key", json.dumps({"key": "k" * 9000, "n": 1}), "line 21: ordering_key must be"),
         ("Ordered --key-field kye", "", "'kye' is not a field"),
-        ("Ordered --key a --key-field key", "", "not both"),
         ("Ordered --key a --delay 1h", "", "drop ordering_key or delay"),
-        ("Ordered {}", "", "either one event's JSON or --file"),
         ("Odrered", "", "no event 'Odrered'"),
     ]:
         result = postroom(f"publish {options} --file -", input=good + last_line, exits=1)

@@ -48,7 +48,7 @@ def test_replay_keeps_to_its_range_and_key_and_leaves_pending_rows_to_the_relay(
 
     assert sent(since=ago(hours=60), until=ago(hours=36)) == [ids[1]]
     assert sent(since=ago(hours=60)) == ids[1:]
-    with pytest.raises(ops.Refused, match="after its end"):
+    with pytest.raises(ops.Refused, match="in the future"):
         sent(since=ago(hours=-1))
 
 

@@ -10,6 +10,8 @@ from typer.core import TyperGroup
 
 from postroom.cli import output
 from postroom.cli.commands import check, dev, dlq, graph, pausing, projects, publish, replay, status, trace
+from postroom.cli.hints import with_hint
+from postroom.cli.options import Misused
 from postroom.core.errors import PostroomError
 
 
@@ -19,8 +21,10 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # as in `postroom dlq list | head`, which Typer ends quietly
+        except Misused as error:
+            output.fail(str(error), code=2)
         except (PostroomError, BotoCoreError, ClientError, OSError) as error:
-            output.fail(str(error))
+            output.fail(with_hint(error))
 
 
 app = typer.Typer(

@@ -11,6 +11,20 @@ from typing import Annotated, Any
 import typer
 
 from postroom.ops import Refused
+from postroom.ops.pacing import check_rate
+
+
+class Misused(Refused):
+    """An option is malformed. It exits 2, like the mistakes that Typer finds."""
+
+
+def _checked_rate(rate: float | None) -> float | None:
+    try:
+        check_rate(rate)
+    except Refused as error:
+        raise Misused(f"--rate: {error}") from None
+    return rate
+
 
 HandlerName = Annotated[str, typer.Argument(metavar="HANDLER", help="A consumer's or a worker's name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -18,7 +32,9 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, 
 Force = Annotated[
     bool, typer.Option("--force", help="Also run messages that a later one of their key has passed.")
 ]
-Rate = Annotated[float | None, typer.Option(metavar="N", help="Send at most N messages a second.")]
+Rate = Annotated[
+    float | None, typer.Option(metavar="N", callback=_checked_rate, help="Send at most N messages a second.")
+]
 AppReference = Annotated[
     str | None,
     typer.Option("--app", metavar="MODULE:ATTR", help="Default: [tool.postroom] app in pyproject.toml."),
@@ -59,7 +75,7 @@ def parse_duration(text: str, option: str) -> timedelta:
             return sum((timedelta(**{_UNITS[unit]: float(amount)}) for amount, unit in parts), timedelta())
     except OverflowError:
         pass
-    raise Refused(f"{option} takes a duration such as 90s, 15m, 1h30m or 7d, not {text!r}")
+    raise Misused(f"{option} takes a duration such as 90s, 15m, 1h30m or 7d, not {text!r}")
 
 
 def parse_time(text: str, option: str) -> datetime:
@@ -76,10 +92,10 @@ def parse_time(text: str, option: str) -> datetime:
         except (ValueError, OverflowError):
             continue
         if when.tzinfo is None:
-            raise Refused(
+            raise Misused(
                 f"{option} {text!r} has no time zone: end it with Z for UTC, or an offset as in +01:00"
             )
         return when
-    raise Refused(
+    raise Misused(
         f"{option} takes an age such as 15m, 2h or 7d, or a time such as 2026-03-01T09:30Z, not {text!r}"
     )

@@ -57,9 +57,9 @@ def warn(text: str) -> None:
     console(errors=True).print(plain(f"warning: {text}", "yellow"), soft_wrap=True)
 
 
-def fail(text: str) -> NoReturn:
+def fail(text: str, *, code: int = 1) -> NoReturn:
     console(errors=True).print(plain(f"postroom: {text}", "red"), soft_wrap=True)
-    raise typer.Exit(1)
+    raise typer.Exit(code)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | int | Text]]) -> Table:

@@ -12,6 +12,8 @@ import boto3
 from botocore.exceptions import BotoCoreError, ClientError
 
 from postroom.cli.health import health_file
+from postroom.cli.hints import with_hint
+from postroom.cli.importing import import_app
 from postroom.consume.worker import WorkerSettings, run_worker
 from postroom.consume.worker.addresses import bare_queue
 from postroom.core import wiring
@@ -20,7 +22,6 @@ from postroom.core.telemetry import logger
 from postroom.relay.publisher import run_publisher
 from postroom.service.app import declaration_of
 from postroom.service.handlers import Declaration, Worker
-from postroom.service.loading import load_project_service
 from postroom.storage.store import Store
 
 
@@ -30,12 +31,23 @@ def run_process(arguments: list[str]) -> int:
     try:
         if options.profile or options.region:
             boto3.setup_default_session(profile_name=options.profile, region_name=options.region)
-        options.run(declaration_of(load_project_service(options.app)), options, stop)
+        declaration = declaration_of(import_app(options.app))
+        if options.run is _worker:
+            _require_declared(declaration, options.name)
+        options.run(declaration, options, stop)
     except (PostroomError, BotoCoreError, ClientError) as error:
-        text = "".join(each if each.isprintable() else " " for each in str(error))
+        text = "".join(each if each.isprintable() else " " for each in with_hint(error))
         print(f"postroom {arguments[0]}: {text}", file=sys.stderr)
         return 1
     return 0
+
+
+def _require_declared(declaration: Declaration, name: str) -> None:
+    if name not in declaration.functions:
+        workers = ", ".join(each.name for each in declaration.handlers.values() if isinstance(each, Worker))
+        raise Misconfigured(
+            f"service {declaration.name!r} has no worker {name!r}; it has: {workers or 'none'}"
+        )
 
 
 def _worker(declaration: Declaration, options: argparse.Namespace, stop: threading.Event) -> None:

@@ -8,10 +8,11 @@ from typing import Annotated
 import boto3
 import typer
 
+from postroom.cli.importing import import_app
+from postroom.cli.options import Misused
 from postroom.core.errors import Misconfigured, PostroomError
 from postroom.ops import Deployment
 from postroom.service.app import Service
-from postroom.service.loading import load_project_service
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Target:
     def find(self, app: Service | None = None) -> Deployment:
         # An unset shell variable must not fall back on whichever stack happens to be there.
         if empty := [name for name, value in vars(self).items() if value == ""]:
-            raise Misconfigured(f"--{empty[0]} is empty: give a name, or leave the option out")
+            raise Misused(f"--{empty[0]} is empty: give a name, or leave the option out")
         if not (app or self.service or self.stack):
             with suppress(PostroomError):  # operating needs no project, least of all one that imports
                 app = load_app(None)
@@ -43,10 +44,5 @@ class Target:
 
 
 def load_app(reference: str | None) -> Service:
-    try:
-        with redirect_stdout(sys.stderr):  # what the project prints would spoil --json
-            return load_project_service(reference)
-    except PostroomError:
-        raise
-    except Exception as error:
-        raise Misconfigured(f"importing the app failed with {type(error).__name__}: {error}") from error
+    with redirect_stdout(sys.stderr):  # what the project prints would spoil --json
+        return import_app(reference)

@@ -104,6 +104,14 @@ def discard(
     return mended
 
 
+def held_behind(deployment: Deployment, handler_name: str, letters: Iterable[DeadLetter]) -> int:
+    """How many messages settling these letters would release."""
+    handler, ids = deployment.handler(handler_name), {letter.id for letter in letters}
+    if not (ids and parks(handler)):
+        return 0
+    return sum(state.held for state in deployment.ordering(handler).parked_keys() if state.turn in ids)
+
+
 def _own(handler: DeployedHandler, letters: Iterable[DeadLetter]) -> list[DeadLetter]:
     distinct = {letter.id: letter for letter in letters}
     for letter in distinct.values():

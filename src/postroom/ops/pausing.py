@@ -15,7 +15,7 @@ _ENABLED_BY_STATE = {"Enabled": True, "Enabling": True, "Disabled": False, "Disa
 def pause(deployment: Deployment, handler_name: str) -> bool:
     """Stop the handler from starting messages. False if it was paused already."""
     handler = deployment.handler(handler_name)
-    was_running = paused_since_ms(deployment.store, handler.name) is None
+    was_running = not is_paused(deployment, handler.name)
     # The flag first: Lambda goes on delivering for a while, and the consumer must hand those back.
     if was_running:
         set_paused(deployment.store, handler.name, True)
@@ -26,11 +26,15 @@ def pause(deployment: Deployment, handler_name: str) -> bool:
 def resume(deployment: Deployment, handler_name: str) -> bool:
     """False if it was not paused."""
     handler = deployment.handler(handler_name)
-    was_paused = paused_since_ms(deployment.store, handler.name) is not None
+    was_paused = is_paused(deployment, handler.name)
     # The flag last, so that a resume that fails half way still shows as paused.
     _set_mapping(deployment, handler, enabled=True)
     set_paused(deployment.store, handler.name, False)
     return was_paused
+
+
+def is_paused(deployment: Deployment, handler_name: str) -> bool:
+    return paused_since_ms(deployment.store, handler_name) is not None
 
 
 def mapping_enabled(deployment: Deployment, handler: DeployedHandler) -> bool | None:

@@ -17,7 +17,7 @@ from postroom.core.manifest import DeployedHandler
 from postroom.core.queues import Note
 from postroom.ops.deployment import Deployment, Refused, has_inbox, parks
 from postroom.ops.pacing import Pace, Progress, check_rate
-from postroom.ops.times import milliseconds
+from postroom.ops.times import milliseconds, moment
 from postroom.storage import pending
 from postroom.storage.inbox import Status
 from postroom.storage.outbox import Position, Row
@@ -58,6 +58,9 @@ def replay(
     handler = deployment.handler(handler_name)
     source = deployment.source_of(handler).store
     since_ms, until_ms = milliseconds(since), now_ms() if until is None else milliseconds(until)
+    if since_ms > now_ms():
+        when = moment(since_ms).isoformat(timespec="seconds")
+        raise Refused(f"--since is in the future ({when}): give a past time, or an age such as 2h")
     if since_ms > until_ms:
         raise Refused(f"the range starts at {since.isoformat()}, which is after its end")
     check_rate(rate)

@@ -1,5 +1,6 @@
 """One message's story, from the outbox that published it and the inboxes that have met it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from postroom.storage.outbox import Position, Row, partition_of_id
 
 NOT_RECEIVED = "not received"
 NOT_RECORDED = "not recorded"  # the handler has no inbox
+_PART_OF_A_UUID = re.compile(r"[0-9a-f][0-9a-f-]{0,34}(?:…|\.{3})?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,9 +75,11 @@ def trace(deployment: Deployment, message_id: str, *, key: str | None = None) ->
         ((home, row) for home in homes for row in _rows(home, {message_id}, keys)), (None, None)
     )
     if row is None and not any(records):
+        fix = "check the id, which may also have passed its retention"
+        if _PART_OF_A_UUID.fullmatch(message_id):
+            fix = "it looks shortened, so give the full id"
         raise Refused(
-            f"no outbox or inbox of stack {deployment.stack} knows the message {message_id!r}: "
-            "check the id, which may also have passed its retention"
+            f"no outbox or inbox of stack {deployment.stack} knows the message {message_id!r}: {fix}"
         )
     handlings, caused = [], []
     for (home, handler), record in zip(handlers, records, strict=True):

@@ -9,15 +9,15 @@ from typing import Annotated
 import typer
 
 from postroom import ops
-from postroom.cli import output
-from postroom.cli.options import AsJson, DryRun, Force, HandlerName, Rate, bundled, parse_time
+from postroom.cli import letter_text, output
+from postroom.cli.options import AsJson, DryRun, Force, HandlerName, Misused, Rate, bundled, parse_time
 from postroom.cli.output import counted
 from postroom.cli.target import Target
 from postroom.core.text import clipped
 from postroom.ops import DeadLetter, Deployment
 from postroom.ops.letters import DeadLetters, select
-from postroom.ops.mending import Mended
-from postroom.ops.pacing import check_rate
+from postroom.ops.mending import Mended, held_behind
+from postroom.ops.pausing import is_paused
 
 commands = typer.Typer(help="List, show, redrive and discard dead letters.", no_args_is_help=True)
 
@@ -40,7 +40,7 @@ class Selection:
     def __post_init__(self) -> None:
         # As from an unset shell variable, and it would select far more than was meant.
         if empty := [name for name in ("key", "error") if getattr(self, name) == ""]:
-            raise ops.Refused(f"--{empty[0]} is empty: give a value, or leave the option out")
+            raise Misused(f"--{empty[0]} is empty: give a value, or leave the option out")
         self._since = None if self.since is None else parse_time(self.since, "--since")
         self._until = None if self.until is None else parse_time(self.until, "--until")
 
@@ -80,12 +80,14 @@ def list_(
 @bundled
 def show(
     handler: HandlerName,
-    message_id: Annotated[str, typer.Argument(metavar="ID")],
+    message_id: Annotated[str, typer.Argument(metavar="ID", help="Its id, or a start that no other has.")],
     target: Target,
     as_json: AsJson = False,
 ) -> None:
-    """Show one dead letter, with its body and traceback."""
+    """Show one dead letter, with its event, body and traceback."""
     letters = _listing(target.find(), handler)
+    if len(begun := _starting_with(message_id, letters)) == 1:
+        message_id = begun[0]
     _require([message_id], letters, handler)
     letter = next(each for each in letters if each.id == message_id)
     if as_json:
@@ -103,7 +105,13 @@ def show(
     for name, fact in facts.items():
         if fact:
             output.say(f"{name + ':':<11}{fact}")
-    for name, text in (("Reason", letter.reason), ("Body", letter.body), ("Traceback", letter.traceback)):
+    sections = {
+        "Reason": letter.reason,
+        "Event": letter_text.event_fields(letter.body),
+        "Body": letter.body,
+        "Traceback": letter_text.from_the_handler(letter.traceback),
+    }
+    for name, text in sections.items():
         if text:
             output.say(f"{name}:", "bold")
             output.say_lines(text, "  ")
@@ -123,8 +131,7 @@ def redrive(
 
     Each gets all its attempts again, and releases what its key holds. Safe to interrupt and to repeat.
     """
-    check_rate(rate)
-    deployment, overtaken, missed = target.find(), [], []
+    deployment, overtaken, missed, sent = target.find(), [], [], 0
     for letters in _rounds(deployment, handler, selection):
         sendable = [each for each in letters if force or not each.overtaken]
         overtaken += [each.id for each in letters if each.overtaken and not force]
@@ -132,10 +139,17 @@ def redrive(
         if dry_run:
             _show_groups(sendable, _LETTERS_PER_REASON)
             output.say(f"Would redrive {counted(len(sendable), 'dead letter')} of {handler}.")
+            sent = len(sendable)
             break
         with output.progress("Redriving") as progress:
             mended = ops.redrive(deployment, handler, sendable, force=force, rate=rate, progress=progress)
         missed += _report("Redrove", handler, mended)
+        sent += len(mended.done) + mended.woken
+    if sent and is_paused(deployment, handler):
+        output.say(
+            f"{handler} is paused: what is redriven stays listed or queued, "
+            f"and runs after `postroom resume {handler}`."
+        )
     if overtaken:
         output.fail(
             f"left {counted(len(overtaken), 'dead letter')} that a later message of the same key has passed "
@@ -158,11 +172,13 @@ def discard(
     for letters in _rounds(deployment, handler, selection):
         _show_groups(letters, _LETTERS_PER_REASON)
         what = f"{counted(len(letters), 'dead letter')} of {handler} in stack {deployment.stack}"
+        held = held_behind(deployment, handler, letters)
+        releasing = f", and release {counted(held, 'held message')}" if held else ""
         if dry_run:
-            output.say(f"Would discard {what}.")
+            output.say(f"Would discard {what}{releasing}.")
             break
         if letters and not yes:
-            typer.confirm(f"Discard {what}, without running them?", abort=True)
+            typer.confirm(f"Discard {what}, without running them{releasing}?", abort=True)
         with output.progress("Discarding") as progress:
             mended = ops.discard(deployment, handler, letters, progress=progress)
         missed += _report("Discarded", handler, mended)
@@ -185,6 +201,11 @@ def _rounds(deployment: Deployment, handler: str, selection: Selection) -> Itera
     letters = _listing(deployment, handler)
     _require(selection.ids or (), letters, handler)
     chosen, seen = selection.among(letters), set[str]()
+    if letters and not chosen:
+        raise ops.Refused(
+            f"none of {handler}'s {counted(len(letters), 'dead letter')} matches: "
+            f"see `postroom dlq list {handler}`"
+        )
     yield chosen
     while chosen and letters.unlisted:
         seen.update(each.id for each in chosen)
@@ -195,7 +216,15 @@ def _rounds(deployment: Deployment, handler: str, selection: Selection) -> Itera
 
 def _require(ids: Sequence[str], letters: Sequence[DeadLetter], handler: str) -> None:
     if unknown := sorted(set(ids) - {each.id for each in letters}):
-        raise ops.Refused(f"{handler} has no dead letter {unknown[0]!r}: see `postroom dlq list {handler}`")
+        fix = f"see `postroom dlq list {handler}`"
+        if begun := _starting_with(unknown[0], letters):
+            fix = f"give the full id ({output.some_of(begun)})"
+        raise ops.Refused(f"{handler} has no dead letter {unknown[0]!r}: {fix}")
+
+
+def _starting_with(shortened: str, letters: Sequence[DeadLetter]) -> list[str]:
+    start = shortened.removesuffix("…").removesuffix("...")
+    return [each.id for each in letters if start and each.id.startswith(start)]
 
 
 def _show_groups(letters: Sequence[DeadLetter], limit: int | None) -> None:

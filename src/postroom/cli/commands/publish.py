@@ -1,6 +1,8 @@
 """`postroom publish`."""
 
 import json
+import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +14,7 @@ from pydantic import ValidationError
 from postroom import ops
 from postroom.cli import event_files, output
 from postroom.cli.event_files import Entry
-from postroom.cli.options import AppReference, DryRun, bundled, parse_duration
+from postroom.cli.options import AppReference, DryRun, Misused, bundled, parse_duration
 from postroom.cli.output import counted
 from postroom.cli.target import Target, load_app
 from postroom.core.event import Event, describe_mismatch, type_names
@@ -49,7 +51,7 @@ def publish(
     The whole file is validated first. Repeating an interrupted run publishes only the rest.
     """
     if key is not None and key_field is not None:
-        raise ops.Refused("give --key or --key-field, not both")
+        raise Misused("give --key or --key-field, not both")
     wait = None if delay is None else parse_duration(delay, "--delay")
     entries = _read(fields, file)
     app = load_app(reference)
@@ -86,6 +88,8 @@ def publish(
 
 def _read(fields: str | None, file: str | None) -> list[Entry]:
     if fields is not None and file is None:
+        if _looks_like_a_path(fields):
+            raise Misused(f"{fields!r} is not an event's JSON: to publish a file, put --file before it")
         name, text = "the JSON argument", fields
     elif file is not None and fields is None:
         name = "standard input" if file == "-" else file
@@ -95,10 +99,16 @@ def _read(fields: str | None, file: str | None) -> list[Entry]:
             raise ops.Refused(f"can't read {name}: {error.strerror}") from None
         text = event_files.decode(content, name)
     else:
-        raise ops.Refused("give either one event's JSON or --file")
+        raise Misused("give either one event's JSON or --file")
     if not (entries := list(event_files.entries(text, name))):
         raise ops.Refused(f"{name} holds no event")
     return entries
+
+
+def _looks_like_a_path(text: str) -> bool:
+    if text.lstrip().startswith(("{", "[")):
+        return False
+    return bool(re.search(r"^-$|/|\.(?:jsonl?|ndjson)$", text)) or os.path.isfile(text)
 
 
 def _event_type(app: Service, name: str) -> type[Event]:

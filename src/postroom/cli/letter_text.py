@@ -1,0 +1,45 @@
+"""The parts of a dead letter that `dlq show` makes readable."""
+
+import json
+import re
+
+from postroom.ops.letters import envelope_in
+
+_FRAMES = re.compile(r'(?:^  File ".*\n(?:    .*\n)*)+', re.MULTILINE)
+# By subpackage, since the user's own code may lie under a folder called postroom.
+_OUR_FRAME = re.compile(
+    r'  File "(?:.*[/\\])?(?:aws_lambda_powertools|postroom[/\\](?:consume|core|service|storage|testing))'
+    r"[/\\].*\n(?:    .*\n)*"
+)
+
+
+def event_fields(body: str) -> str:
+    """A field on each line, or nothing if the body is no envelope."""
+    envelope = envelope_in(body)
+    if envelope is None or envelope.data is None:
+        return (
+            f"too large to travel, and stored at {envelope.dataref}" if envelope and envelope.dataref else ""
+        )
+    fields = json.loads(envelope.data)
+    if not isinstance(fields, dict):
+        return _shown(fields)
+    return "\n".join(f"{_shown(name)}: {_shown(value)}" for name, value in fields.items())
+
+
+def _shown(value: object) -> str:
+    """Text is bare, unless quotes are needed to see where it ends."""
+    if isinstance(value, str) and value and value == value.strip() and "\n" not in value:
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def from_the_handler(traceback: str) -> str:
+    """Without the frames that lead to the handler. A stack that never reached it stays whole."""
+
+    def trimmed(frames: re.Match[str]) -> str:
+        start = 0
+        while ours := _OUR_FRAME.match(frames[0], start):
+            start = ours.end()
+        return frames[0][start:] or frames[0]
+
+    return _FRAMES.sub(trimmed, traceback)
