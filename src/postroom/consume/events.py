@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from postroom.consume.incoming import Incoming
 from postroom.core.errors import Reject
-from postroom.core.event import Event, describe_mismatch, parse_event, type_names
+from postroom.core.event import Event, describe_mismatch, parse_event
 from postroom.service.handlers import Handler
 from postroom.service.where import matches
 from postroom.storage import payloads
@@ -19,7 +19,7 @@ def event_of(handler: Handler, store: Store, message: Incoming) -> Event:
     """Raises Reject, with a reason that names the field, if the message can't be one of the handler's."""
     if message.defect:
         raise Reject(message.defect + _also_wrong(handler, message))
-    types = [each for each in handler.event_types if message.type is None or message.type in type_names(each)]
+    types = handler.event_types if message.type is None else handler.types_by_name.get(message.type)
     if not types:
         raise Reject(f"{handler.name} does not handle events of type {message.type!r}")
     data = message.data
@@ -34,7 +34,7 @@ def event_of(handler: Handler, store: Store, message: Incoming) -> Event:
     return event
 
 
-def _first_that_fits(types: list[type[Event]], data: str | bytes) -> Event:
+def _first_that_fits(types: tuple[type[Event], ...], data: str | bytes) -> Event:
     mismatches = []
     for event_type in types:
         try:
@@ -47,7 +47,7 @@ def _first_that_fits(types: list[type[Event]], data: str | bytes) -> Event:
 def _also_wrong(handler: Handler, message: Incoming) -> str:
     try:
         if message.data:
-            _first_that_fits(list(handler.event_types), message.data)
+            _first_that_fits(handler.event_types, message.data)
     except Reject as mismatch:
         return f", and it is {mismatch.reason}"
     return ""

@@ -31,11 +31,9 @@ class Pipeline:
     def __init__(self, station: Station) -> None:
         self.station = station
         self._handler = station.handler
-        self._type_names = frozenset(station.handler.type_names)
 
     def process(self, job: Job) -> Outcome:
         """Take one message of the receipt as far as it goes. No Exception gets out of here."""
-        label_logs(self._handler.name, job.receipt.message_id)
         try:
             return self._process(job)
         except Exception as error:
@@ -58,14 +56,22 @@ class Pipeline:
 
     def _give_up_for_now(self, job: Job, error: Exception) -> Outcome:
         self.station.meter.add(Metric.HANDED_BACK)
+        if job.messages:
+            self._label(job.messages[job.position])
+        else:
+            label_logs(self._handler.name, job.receipt.message_id)
         log = logger.warning if isinstance(error, Unavailable) else logger.error
         log("Handed back, spending no attempt", **error_fields(error))
         return failures.hand_back(error, job.receipt.receive_count)
+
+    def _label(self, message: Incoming) -> None:
+        label_logs(self._handler.name, message.id, message.correlation_id)
 
     def _process(self, job: Job) -> Outcome:
         if job.messages is None:
             job.messages = self._decode(job)
         if not job.messages:
+            label_logs(self._handler.name, job.receipt.message_id)
             logger.info("S3's test event was acknowledged")
             return ACKNOWLEDGE
         message = job.messages[job.position]
@@ -93,8 +99,8 @@ class Pipeline:
             return Incoming(record.id, "", note, key=record.key or None, defect=str(error))
 
     def _handle(self, job: Job, message: Incoming, turn: tuple[Record, KeyState] | None = None) -> Outcome:
-        label_logs(self._handler.name, message.id, message.correlation_id)
-        unknown = message.type is not None and message.type not in self._type_names
+        self._label(message)
+        unknown = message.type is not None and message.type not in self._handler.types_by_name
         if unknown and job.receipt.receive_count <= _UNKNOWN_TYPE_RECEIVES:
             logger.warning("Handed back: this code doesn't know its type, and a deploy may be under way")
             return after(_UNKNOWN_TYPE_WAIT)

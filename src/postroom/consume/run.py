@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 from postroom.consume import failures
 from postroom.consume.events import FilteredOut, event_of
@@ -118,7 +119,8 @@ class BareRun(Run):
                 raise Reject(
                     f"it was received {attempt} times and never settled: it may be killing its process"
                 )
-            self.commit_or_rerun(self.call_handler(attempt), lambda tx: commit(self.station.store, tx))
+            if not (tx := self.call_handler(attempt))._is_empty:
+                self.commit_or_rerun(tx, partial(commit, self.station.store))
         except Exception as error:
             if self.job.cut_short:
                 return AT_ONCE  # unheard: the host has already settled the receipt

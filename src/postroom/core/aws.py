@@ -11,7 +11,7 @@ from botocore.config import Config
 
 from postroom.core.backoff import jittered
 from postroom.core.errors import Misconfigured, Unavailable
-from postroom.core.replies import read_plain_replies_directly
+from postroom.core.shortcuts import take_shortcuts
 
 Json = dict[str, Any]
 
@@ -123,7 +123,7 @@ class Clients:
             client = self.session.client(service, config=config)  # type: ignore[call-overload]
         except exceptions.BotoCoreError as error:
             raise Misconfigured(f"can't reach AWS: {error}") from error
-        read_plain_replies_directly(client, service)
+        take_shortcuts(client, service)
         return client
 
     def call(self, service: str, operation: str, *, tries: int = _TRIES, **parameters: Any) -> Json:

@@ -6,17 +6,41 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError, SchemaValidator, from_json, to_json
+from pydantic_core import core_schema as schema
 
 from postroom.core.errors import TransactionRefused
 from postroom.core.event import Event, describe_mismatch, parse_event
-from postroom.core.limits import MAX_EVENT_BYTES, MAX_EVENT_DEPTH, MIB
+from postroom.core.limits import MAX_EVENT_BYTES, MAX_EVENT_DEPTH, MAX_KEY_BYTES, MIB
 
 FORMAT = 1
 _VERSION = "postroomversion"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-_MAX_NAME_LENGTH = 1024
+
+_NAME = schema.str_schema(min_length=1, max_length=1024, strict=True)
+_NUMBER = schema.int_schema(strict=True)
+_REQUIRED: dict[str, schema.CoreSchema] = {
+    _VERSION: _NUMBER,
+    **dict.fromkeys(("id", "source", "type"), _NAME),
+    "time": schema.chain_schema([_NAME, schema.datetime_schema(tz_constraint="aware")]),
+}
+_OPTIONAL: dict[str, schema.CoreSchema] = {
+    **dict.fromkeys(("correlationid", "causationid", "traceparent", "dataref", "epoch"), _NAME),
+    "partitionkey": schema.str_schema(min_length=1, max_length=MAX_KEY_BYTES, strict=True),
+    "sequence": schema.str_schema(pattern="^[0-9]{1,20}$", strict=True),
+    "hops": _NUMBER,
+}
+# pydantic's core, without a model: it is on every message's path, and a model would slow the cold start.
+_FIELDS = SchemaValidator(
+    schema.typed_dict_schema(
+        {name: schema.typed_dict_field(each) for name, each in _REQUIRED.items()}
+        | {
+            name: schema.typed_dict_field(schema.nullable_schema(each), required=False)
+            for name, each in _OPTIONAL.items()
+        }
+    )
+)
 
 
 @dataclass(slots=True, kw_only=True)  # not frozen, which would triple the cost of making one
@@ -78,42 +102,28 @@ class Envelope:
     @staticmethod
     def from_document(document: dict[str, Any]) -> "Envelope":
         """Raises a ValueError that names the field at fault."""
-        sequence = _field(document, "sequence", str, required=False)
         try:
-            time = datetime.fromisoformat(_field(document, "time", str))
-            time_ms = (time - _EPOCH) // _MILLISECOND
-            if sequence is not None and not (len(sequence) <= 20 and sequence.isdecimal()):
-                raise ValueError
-        except (TypeError, ValueError):
-            raise ValueError("its envelope's time or sequence is missing or malformed") from None
-        message_id = _field(document, "id", str)
+            fields = _FIELDS.validate_python(document)
+        except ValidationError as error:
+            at_fault = ".".join(map(str, error.errors()[0]["loc"])) or "body"
+            raise ValueError(f"its envelope's {at_fault} is missing or malformed") from None
+        get, sequence = fields.get, fields.get("sequence")
         return Envelope(
-            id=message_id,
-            service=_field(document, "source", str).rpartition("/")[2],
-            type=_field(document, "type", str),
-            time_ms=time_ms,
-            correlation_id=_field(document, "correlationid", str, required=False) or message_id,
+            id=fields["id"],
+            service=fields["source"].rpartition("/")[2],
+            type=fields["type"],
+            time_ms=(fields["time"] - _EPOCH) // _MILLISECOND,
+            correlation_id=get("correlationid") or fields["id"],
             data=to_json(document["data"]) if "data" in document else None,
-            dataref=_field(document, "dataref", str, required=False),
-            key=_field(document, "partitionkey", str, required=False, longest=8 * _MAX_NAME_LENGTH),
-            epoch=_field(document, "epoch", str, required=False),
+            dataref=get("dataref"),
+            key=get("partitionkey"),
+            epoch=get("epoch"),
             sequence=None if sequence is None else int(sequence),
-            hops=_field(document, "hops", int, required=False) or 0,
-            cause=_field(document, "causationid", str, required=False),
-            traceparent=_field(document, "traceparent", str, required=False),
-            format=_field(document, _VERSION, int),
+            hops=get("hops") or 0,
+            cause=get("causationid"),
+            traceparent=get("traceparent"),
+            format=fields[_VERSION],
         )
-
-
-def _field(
-    document: dict[str, Any], name: str, kind: type, *, required: bool = True, longest: int = _MAX_NAME_LENGTH
-) -> Any:
-    value = document.get(name)
-    if type(value) is kind and (kind is not str or 0 < len(value) <= longest):  # type: ignore[arg-type]
-        return value
-    if value is None and not required:
-        return None
-    raise ValueError(f"its envelope's {name} is missing or malformed")
 
 
 def event_data(event: Event) -> bytes:

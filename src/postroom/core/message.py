@@ -10,7 +10,7 @@ from postroom.core.table import Table
 _KEY_NAMESPACE = uuid.UUID("5d0c2f0e-6f4b-4b53-9a35-706f7374726d")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Message:
     """`tx.message`. `attempt` counts from 1."""
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 from postroom.core.errors import DeclarationError
@@ -46,9 +47,13 @@ class Handler(Function):
     max_instances: int | None
     max_hops: int
 
+    @cached_property
+    def types_by_name(self) -> dict[str, tuple[type[Event]]]:
+        return {name: (each,) for each in self.event_types for name in type_names(each)}
+
     @property
     def type_names(self) -> list[str]:
-        return [name for event_type in self.event_types for name in type_names(event_type)]
+        return list(self.types_by_name)
 
     @property
     def has_inbox(self) -> bool:

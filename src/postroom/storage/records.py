@@ -23,7 +23,7 @@ def to_stored(record: Any) -> Item:
     optional = _layout(type(record))  # type: ignore[arg-type]
     for name, value in vars(record).items():
         if value or (value is not None and optional[name]):
-            item[name] = _write(value)
+            item[name] = {"S": value} if type(value) is str else _write(value)
     return item
 
 

@@ -1,7 +1,7 @@
 """One deployed service's tables, and the DynamoDB calls that everything else is made of."""
 
+import secrets
 import time
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -131,7 +131,7 @@ class Store:
         """Apply all or nothing, through conflicts and throttles. Raises Cancelled on a false condition."""
         items = [{action.kind: _asking_for_old(action.request)} for action in actions]
         # One token for every try, so that DynamoDB applies the request once however often it arrives.
-        token = str(uuid.uuid4())
+        token = secrets.token_hex(16)
         reply_was_lost = False
         try:
             for _ in contended("an item of the transaction"):

@@ -112,7 +112,8 @@ class Floor:
             now = time.monotonic()
             self.credit.note_finish(now, now - job.started_at)
             self._settle(job, outcome, self._lanes.held < self._concurrency)
-        self._hand_back(followers if self._accepting else followers + self._lanes.remove_waiting())
+        if followers or not self._accepting:
+            self._hand_back(followers if self._accepting else followers + self._lanes.remove_waiting())
         self._wake_poller()
 
     def _hand_back(self, jobs: list[Job]) -> None:

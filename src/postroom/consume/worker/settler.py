@@ -46,8 +46,9 @@ class _Batcher(Generic[_T]):
         with self._lock:
             self._entries.append(entry)
             self.unsent += 1
-            if send_by < self._send_by or len(self._entries) == BATCH_ENTRIES:
-                self._send_by = min(send_by, self._send_by)
+            sooner, self._send_by = send_by < self._send_by, min(send_by, self._send_by)
+            # A sender that is out will see the deadline when it comes back.
+            if len(self._entries) == BATCH_ENTRIES or (sooner and not self._sending):
                 self._call_a_sender()
 
     def _call_a_sender(self) -> None:
@@ -84,9 +85,9 @@ class _Batcher(Generic[_T]):
                 self._sending += 1
                 if not self._entries:
                     self._send_by = math.inf
-                else:
-                    if wait > _SHORT_LINGER_SECONDS:  # what is left is newer than what set the deadline
-                        self._send_by = time.monotonic() + _LINGER_SECONDS
+                elif wait > _SHORT_LINGER_SECONDS:  # what is left is newer than what set the deadline
+                    self._send_by = time.monotonic() + _LINGER_SECONDS
+                if len(self._entries) >= BATCH_ENTRIES:
                     self._call_a_sender()
                 return batch
             return []

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import boto3
 import pytest
@@ -45,3 +46,19 @@ def test_the_shortcut_reads_what_botocore_would(call, reply):
         client.meta.events.register("before-send", lambda **_: AWSResponse("", 200, {}, Body()))
     stock, ours = (getattr(client, operation)(**parameters) for client in clients)
     assert ours | {"ResponseMetadata": None} == stock | {"ResponseMetadata": None}
+
+
+def test_a_transaction_goes_where_botocore_would_send_it(monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    monkeypatch.setenv("AWS_ACCOUNT_ID", "111122223333")
+    urls = []
+
+    def answer_here(request, **_):
+        urls.append(request.url)
+        return AWSResponse("", 200, {}, SimpleNamespace(stream=lambda: [b"{}"]))
+
+    for client in (boto3.Session().client("dynamodb"), Clients(boto3.Session()).client("dynamodb")):
+        client.meta.events.register("before-send", answer_here)
+        client.transact_write_items(TransactItems=[{"Delete": GET[2]}])
+    assert urls[0] == urls[1]
+    assert "111122223333" in urls[0]

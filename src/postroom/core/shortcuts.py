@@ -1,4 +1,4 @@
-"""A shortcut for reading the replies that are on every message's path."""
+"""Work that botocore does on every call, and that postroom's own clients can do without."""
 
 import json
 import re
@@ -12,10 +12,13 @@ _OPERATIONS = {
 _NEEDS_BOTOCORE = re.compile(rb'"(?:B|BS|BinaryValue|BinaryListValues)"\s*:|":\s*null')
 
 
-def read_plain_replies_directly(client: Any, service: str) -> None:
-    """botocore walks each reply's shape in Python, which for a batch costs as much as signing the call."""
+def take_shortcuts(client: Any, service: str) -> None:
+    # botocore walks each reply's shape in Python, which for a batch costs as much as signing the call.
     for operation in _OPERATIONS.get(service, ()):
         client.meta.events.register(f"before-parse.{service}.{operation}", _read)
+    if service == "dynamodb":
+        # It also searches a transaction for table ARNs, to choose an endpoint by. We give table names.
+        client.meta.service_model.operation_model("TransactWriteItems").operation_context_parameters = []
 
 
 def _read(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
