@@ -29,9 +29,15 @@ def postroom_app(pytestconfig: pytest.Config) -> "Service":
 
 
 @pytest.fixture
-def box(postroom_app: "Service") -> Iterator["Box"]:
-    """A fresh sandbox for the app."""
+def box(postroom_app: "Service", pytestconfig: pytest.Config) -> Iterator["Box"]:
+    """A fresh sandbox for the app, on the project's own stacks if `[tool.postroom]` names them."""
+    from postroom.core.errors import Misconfigured
     from postroom.testing.opening import sandbox
+    from postroom.testing.project import project_stacks
 
-    with sandbox(postroom_app) as opened:
+    try:
+        stacks = project_stacks(postroom_app, pytestconfig.rootpath)
+    except Misconfigured as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    with sandbox(postroom_app, stacks=stacks) as opened:
         yield opened

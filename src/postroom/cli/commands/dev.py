@@ -2,15 +2,17 @@
 
 import os
 import shlex
+import sys
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from postroom.cli import output
+from postroom.cli.commands.dev_logs import readable_logs
 from postroom.cli.options import AppReference, AsJson
 from postroom.cli.target import load_app
 from postroom.core.errors import Misconfigured
@@ -32,7 +34,7 @@ def dev(
         typer.Option(metavar="HANDLER", help="Leave this handler for you to run. Repeatable."),
     ] = None,
     env_file: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Also write the settings here, for a shell to source.")
+        Path | None, typer.Option(metavar="PATH", help="Keep the settings here while it runs, to source.")
     ] = None,
     reference: AppReference = None,
     as_json: AsJson = False,
@@ -47,16 +49,23 @@ def dev(
     try:
         from postroom.testing import sandbox
         from postroom.testing.live import running
+        from postroom.testing.project import project_stacks
     except ModuleNotFoundError as error:
         raise Misconfigured(f"`dev` needs {error.name}: install postroom[testing]") from None
     # Nothing here reads the metrics' lines, and a developer wants to see why a handler failed.
     os.environ.setdefault("POWERTOOLS_METRICS_DISABLED", "true")
     os.environ.setdefault(LOG_ERROR_TEXT, "true")
     handlers = [name for name in declaration.handlers if name not in left_out]
-    with suppress(KeyboardInterrupt), sandbox(app) as box:
+    with suppress(KeyboardInterrupt), ExitStack() as undo:
+        with redirect_stdout(sys.stderr):  # what the project's stacks print would spoil --json
+            box = undo.enter_context(sandbox(app, stacks=project_stacks(app, Path.cwd())))
+        if not as_json:
+            undo.enter_context(readable_logs())
         script = _script(box.environment())
         if env_file:
             env_file.write_text(script, encoding="utf-8")
+            if env_file.is_file() and not env_file.is_symlink():  # not /dev/stdout and its like
+                undo.callback(env_file.unlink, missing_ok=True)
         with running(box, ["relay", "publisher", *handlers] if left_out else None):
             if as_json:
                 output.as_json({"service": app.name, "environment": box.environment()}, one_line=True)
