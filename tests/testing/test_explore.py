@@ -30,6 +30,7 @@ def test_the_shop_survives_every_fault(capsys):
     kinds, callers = ({name.split(":")[part] for name in tried} for part in (0, 1))
     assert kinds == {"die_before", "die_after", "throttle", "lose_reply", "stall", "duplicate"}
     assert callers == {
+        "operator",
         "place_order",
         "relay",
         "reserve_stock",

@@ -4,6 +4,7 @@ import json
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from postroom.core.clock import now_ms
@@ -142,6 +143,13 @@ class Box:
         # Blank, so that a child that also inherits this process's variables has only its own wiring.
         others = dict.fromkeys(system.wiring_variables(), "")
         return {**self._aws_variables, **others, **system.unit(handler).environment}
+
+    def as_producer(self, name: str | None = None) -> AbstractContextManager[None]:
+        """In this block the test's code, on every thread, has a `grant_publish` grantee's role and variables.
+
+        Where there are several, `name` is a container's name or a Lambda's construct id.
+        """
+        return self._system.identities.producing(self._system.producer(name))
 
     def invoke(self, function: Target, event: object, remaining_seconds: float | None = None) -> Any:
         """Call a Lambda's entry point with a hand-built event. Returns or raises what it does."""

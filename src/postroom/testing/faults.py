@@ -21,7 +21,7 @@ from postroom.testing.emulator.calls import Call, Json, Refusal, Reply, ReplyLos
 from postroom.testing.emulator.cloud import Serve
 from postroom.testing.emulator.queues import FaithfulQueue
 from postroom.testing.errors import Died, SandboxError
-from postroom.testing.units import OPERATOR, OWN_KEY, Invocation
+from postroom.testing.units import OPERATOR, OWN_KEY, Invocation, Producer
 
 if TYPE_CHECKING:
     from postroom.testing.box import Box
@@ -173,6 +173,8 @@ class Faults:
         if invocation and invocation.died:
             raise Died(f"{invocation.unit.name} is dead")
         unit = self._system.unit_with_key(call.access_key)
+        if isinstance(unit, Producer):  # the test's own code still
+            unit = None
         record = Record(unit.name if unit else OPERATOR, unit.service if unit else "", call)
         with self._lock:
             if self.keeps_calls:

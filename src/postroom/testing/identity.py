@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from postroom.core.message import Scope, current_scope
+from postroom.testing.in_memory import InMemoryScope
 from postroom.testing.units import Invocation, Unit
 
 _invocation: ContextVar[Invocation | None] = ContextVar("postroom_sandbox_invocation", default=None)
@@ -18,13 +19,16 @@ class Identities:
         self.units: list[Unit] = []
         self.running: set[Invocation] = set()
         self.changed = threading.Condition()
+        self._producer: Invocation | None = None
         self._direct_calls: dict[int, tuple[Scope, Invocation]] = {}
 
     def current(self) -> Invocation | None:
-        """None for a test's own code."""
+        """None for a test's own code, unless it is acting as a producer."""
         if invocation := _invocation.get():
             return invocation
         if (scope := current_scope.get()) is None:
+            return self._producer
+        if isinstance(scope, InMemoryScope):
             return None
         # An @app.function called directly. Each call has its own Scope, kept so that its id stays unique.
         if id(scope) not in self._direct_calls:
@@ -48,6 +52,15 @@ class Identities:
                 invocation.alive = False
                 self.running.discard(invocation)
                 self.changed.notify_all()
+
+    @contextmanager
+    def producing(self, unit: Unit) -> Iterator[None]:
+        """For the whole process, since a web framework's threads may not inherit a context variable."""
+        before, self._producer = self._producer, Invocation(unit, alive=False)
+        try:
+            yield
+        finally:
+            self._producer = before
 
     @contextmanager
     def overlaying_environment(self, hidden: Mapping[str, str]) -> Iterator[None]:

@@ -30,6 +30,10 @@ _Event = TypeVar("_Event", bound=Event)
 _Tables = dict[str, dict[tuple[Any, ...], Item]]
 
 
+class InMemoryScope(Scope):
+    """Tells an open sandbox that this is not its deployed handler, whose role and variables don't apply."""
+
+
 @dataclass(frozen=True)
 class HandlerRun:
     """What the handler's commit left behind."""
@@ -77,7 +81,7 @@ def run_handler(
         return HandlerRun(stored, [])
 
     message_id = str(uuid.uuid4())
-    scope = Scope(app.name, declared.name, declared.uses, message_id, message_id, hops=1)
+    scope = InMemoryScope(app.name, declared.name, declared.uses, message_id, message_id, hops=1)
     message = Message(
         message_id,
         ordering_key,

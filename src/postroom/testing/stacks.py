@@ -65,6 +65,11 @@ class Stacks:
             if resource["Type"] in types:
                 yield self._create(stack, logical_id), self._resolvers[stack](resource.get("Properties", {}))
 
+    def construct_name(self, created: Created) -> str:
+        """Its logical id, less the hash that CDK adds."""
+        logical_id = next(name for (_, name), each in self._created.items() if each is created)
+        return re.sub(r"[0-9A-F]{8}$", "", logical_id)
+
     def _all(self) -> Iterator[tuple[str, str, Json]]:
         for stack, template in self._templates.items():
             for logical_id, resource in template.get("Resources", {}).items():

@@ -27,7 +27,7 @@ from postroom.testing.resources import Resources
 from postroom.testing.roles import Roles
 from postroom.testing.runs import Runs
 from postroom.testing.stacks import Stacks
-from postroom.testing.units import OPERATOR_KEY, OWN_KEY, Unit, read_units
+from postroom.testing.units import OPERATOR_KEY, OWN_KEY, Producer, Unit, read_units
 
 Pump = QueuePump | StreamPump | WorkerPump
 Target = str | Callable[..., Any]
@@ -48,6 +48,7 @@ class System:
         self.resources = Resources(cloud, clients)
         self.manifests: dict[str, Manifest] = {}
         self.pumps: list[Pump] = []
+        self.producers: list[Unit] = []
         self.closed = False
         self._by_key: dict[str, Unit] = {}
 
@@ -58,8 +59,10 @@ class System:
             self._read_manifests()
             self._create_what_is_missing()
         self.roles = Roles(stacks, self.cloud)
-        self.identities.units = read_units(stacks, self.roles.role, references)
-        self._by_key = {unit.access_key: unit for unit in self.identities.units}
+        units = read_units(stacks, self.roles.role, references)
+        self.identities.units = [unit for unit in units if not isinstance(unit, Producer)]
+        self.producers = [unit for unit in units if isinstance(unit, Producer)]
+        self._by_key = {unit.access_key: unit for unit in units}
         self._make_pumps(stacks)
         self.cloud.authorize = self._authorize
         self.cloud.intercept = self.faults.intercept
@@ -118,6 +121,18 @@ class System:
         """Of several, the first service's."""
         order = list(self.declarations)
         return min(self.units_named(target), key=lambda unit: (order.index(unit.service), unit.is_relaying))
+
+    def producer(self, name: str | None) -> Unit:
+        if not self.producers:
+            raise SandboxError(
+                "no Lambda or container here has the environment that grant_publish() returns: "
+                "open the sandbox with the stacks that hold one, by stacks="
+            )
+        found = [unit for unit in self.producers if name in (None, unit.name)]
+        if len(found) != 1:
+            known = ", ".join(unit.name for unit in self.producers)
+            raise SandboxError(f"as_producer needs a name that just one producer has; they are: {known}")
+        return found[0]
 
     def select(self, only: Iterable[Target] | Target | None) -> list[Unit]:
         if only is None:

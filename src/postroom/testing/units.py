@@ -44,6 +44,10 @@ class Unit:
         return {**self.variables, "AWS_ACCESS_KEY_ID": self.access_key}
 
 
+class Producer(Unit):
+    """A user's Lambda or container with `grant_publish`'s environment. Only a test's code runs as it."""
+
+
 @dataclass(eq=False)
 class Invocation:
     unit: Unit
@@ -54,11 +58,11 @@ class Invocation:
 
 
 def read_units(stacks: Stacks, role: Callable[[str], Policy], references: Mapping[str, str]) -> list[Unit]:
-    """postroom's Lambdas and workers, known by their environments. A stack's other compute is not run."""
+    """postroom's Lambdas and workers, and the producers beside them, known by their environments."""
     services = {reference: service for service, reference in references.items()}
     units = []
 
-    def add(variables: dict[str, str], role_arn: str, **rest: Any) -> None:
+    def add(own_name: str, variables: dict[str, str], role_arn: str, **rest: Any) -> None:
         service = variables.get(wiring.SERVICE) or services.get(variables.get(wiring.APP, ""))
         name = variables.get(wiring.HANDLER) or _RELAYING.get(rest.get("entry_point", ""))
         if service and name:
@@ -66,6 +70,10 @@ def read_units(stacks: Stacks, role: Callable[[str], Policy], references: Mappin
                 # Its handlers are declared already, in a module that may have no importable name.
                 variables.pop(wiring.MODULES, None)
             units.append(Unit(service=service, name=name, variables=variables, role=role(role_arn), **rest))
+        elif wired := [each for each in references if wiring.variable_for(each) in variables]:
+            units.append(
+                Producer(service=wired[0], name=own_name, variables=variables, role=role(role_arn), **rest)
+            )
 
     for created, function in stacks.of_type("AWS::Lambda::Function"):
         memory = function.get("MemorySize", 128)
@@ -76,6 +84,7 @@ def read_units(stacks: Stacks, role: Callable[[str], Policy], references: Mappin
             "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": str(memory),
         }
         add(
+            stacks.construct_name(created),
             from_lambda | function.get("Environment", {}).get("Variables", {}),
             function["Role"],
             arn=created.attributes["Arn"],
@@ -86,5 +95,5 @@ def read_units(stacks: Stacks, role: Callable[[str], Policy], references: Mappin
     for created, task in stacks.of_type("AWS::ECS::TaskDefinition"):
         for container in task.get("ContainerDefinitions", []):
             variables = {each["Name"]: each["Value"] for each in container.get("Environment", [])}
-            add(variables, task.get("TaskRoleArn", ""), arn=created.attributes["Arn"])
+            add(container["Name"], variables, task.get("TaskRoleArn", ""), arn=created.attributes["Arn"])
     return units

@@ -41,8 +41,9 @@ def trials_after(system: System) -> Iterator[Trial]:
 
     seen: Counter[tuple[str, str]] = Counter()
     for record in system.faults.calls:
-        if record.who != OPERATOR and not _is_empty_poll(record):
-            call = (label(record.service, record.who), record.operation)
+        if not _is_empty_poll(record):
+            who = OPERATOR if record.who == OPERATOR else label(record.service, record.who)
+            call = (who, record.operation)
             seen[call] += 1
             yield from (Trial(kind, *call, seen[call]) for kind in _kinds(system, record))
     for service, manifest in system.manifests.items():
@@ -53,6 +54,8 @@ def trials_after(system: System) -> Iterator[Trial]:
 
 
 def _kinds(system: System, record: Record) -> list[str]:
+    if record.who == OPERATOR:  # the scenario's own calls, of which only commits are the service's business
+        return ["throttle", "lose_reply"] if record.operation == "TransactWriteItems" else []
     # A read changes nothing, so dying after it is the same as dying before it.
     kinds = ["die_before"] if record.operation.startswith(_READS) else ["die_before", "die_after"]
     declaration = system.declarations[record.service]

@@ -16,7 +16,7 @@ from postroom.testing.exploring.plan import Trial, trials_after
 from postroom.testing.faults import Fault, Kind, Record
 from postroom.testing.opening import sandbox
 from postroom.testing.system import System
-from postroom.testing.units import PUBLISHER
+from postroom.testing.units import OPERATOR, PUBLISHER
 
 Step = Callable[[Box], object]
 
@@ -48,7 +48,7 @@ def explore(
             check(box)
         except AssertionError as error:
             raise AssertionError(f"the check fails with no fault at all: {error}") from error
-    if all(each.who.rpartition(".")[2] == PUBLISHER for each in trials):
+    if all(each.who.rpartition(".")[2] in (PUBLISHER, OPERATOR) for each in trials):
         raise SandboxError(
             "the scenario gave no function or handler anything to do: publish or send something in it"
         )
