@@ -12,9 +12,10 @@ from botocore.exceptions import ClientError
 from botocore.httpsession import URLLib3Session
 
 from postroom.core.wiring import Wiring
-from postroom.testing import SandboxError, sandbox
+from postroom.testing import SandboxError, run_handler, sandbox
+from postroom.testing.faults import faults_of
 from postroom.testing.iam import Need, Policy
-from tests.testing.bank import Noted, accounts, app, credit, notes, pay_in, publish
+from tests.testing.bank import Deposited, Noted, accounts, app, credit, notes, pay_in, publish
 
 
 def test_a_handler_sees_its_own_environment_while_other_threads_see_the_tests(box, hooks):
@@ -101,7 +102,8 @@ def test_a_function_is_held_to_its_role(box, hooks):
 
     hooks["credit"] = try_each
     pay_in(1)
-    box.drain()
+    with pytest.raises(SandboxError, match="does not allow sqs:PurgeQueue"):  # though the handler caught it
+        box.drain()
     assert denied == list(calls)
     for call in calls.values():
         call()  # a test's own code is an operator
@@ -141,6 +143,35 @@ def test_a_missing_grant_fails_drain_with_its_cause(tampered, action, who):
         pay_in(1)
         with pytest.raises(SandboxError, match=f"role of '{who}' does not allow {action}"):
             box.drain()
+
+
+def read_a_secret(event, tx):
+    boto3.client("secretsmanager").get_secret_value(SecretId="pay/token")
+
+
+@pytest.mark.parametrize("who", ["credit", "file_note"])
+def test_a_missing_grant_for_a_handlers_own_call_fails_drain(box, hooks, who):
+    hooks[who] = read_a_secret
+    pay_in(1)
+    publish(Noted(id="n"))
+    wanted = f"role of '{who}' does not allow secretsmanager:GetSecretValue on pay/token"
+    with pytest.raises(SandboxError, match=wanted):
+        box.drain()
+
+
+def test_an_injected_denial_is_only_a_failed_attempt(box, hooks):
+    hooks["credit"] = read_a_secret
+    faults_of(box).fail("AccessDeniedException", operation="GetSecretValue", times=3)
+    pay_in(1)
+    box.drain()
+    assert [letter.attempts for letter in box.dead_letters(credit)] == [3]
+
+
+def test_run_handler_in_a_sandbox_is_the_tests_own_code(box, hooks):
+    boto3.client("secretsmanager").create_secret(Name="pay/token", SecretString="x")
+    hooks["credit"] = read_a_secret
+    assert run_handler(app, credit, Deposited(account="ann", amount=1)).items(accounts)
+    assert box.items(accounts) == []
 
 
 def test_a_mapping_whose_role_cannot_read_would_not_deploy(tampered):

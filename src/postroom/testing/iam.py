@@ -20,10 +20,11 @@ class Need:
     action: str
     resource: str | None
     context: Mapping[str, list[str]] = field(default_factory=dict)  # condition keys, in lower case
+    named: str | None = None  # for the message alone, where `resource` is None
 
     def __str__(self) -> str:
         keys = self.context.get("dynamodb:leadingkeys")
-        return f"{self.action} on {self.resource or 'its resource'}" + (
+        return f"{self.action} on {self.resource or self.named or 'its resource'}" + (
             f" for key {keys[0]!r}" if keys else ""
         )
 

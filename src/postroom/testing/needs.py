@@ -1,5 +1,6 @@
 """Which permissions each AWS call needs."""
 
+import json
 import re
 from collections.abc import Iterator
 from urllib.parse import unquote, urlsplit
@@ -27,6 +28,7 @@ _S3_ACTIONS = {
     "DeleteObjects": "DeleteObject",
 }
 _EQUALITY = re.compile(r"(#?\w+)\s*=\s*(:\w+)")
+_NAMING_PARAMETERS = ("SecretId", "Name", "Names", "Path", "KeyId", "StreamName", "stateMachineArn")
 _BUCKET_HOST = re.compile(r"(.+)\.s3[.-].*amazonaws\.com")
 
 
@@ -49,7 +51,16 @@ def needs_of(call: Call, cloud: Cloud) -> list[Need]:
             return []
         case "lambda" if call.operation == "Invoke":
             return [Need("lambda:InvokeFunction", None)]
-    return [Need(f"{call.service}:{call.operation}", None)]
+    return [Need(f"{call.service}:{call.operation}", None, named=_named(call))]
+
+
+def _named(call: Call) -> str | None:
+    """The resource as the request spells it, for the services that go to moto unread."""
+    try:
+        body = json.loads(call.request.body)
+        return next((str(body[name]) for name in _NAMING_PARAMETERS if name in body), None)
+    except (ValueError, TypeError):
+        return None
 
 
 def _dynamodb(call: Call, cloud: Cloud) -> Iterator[Need]:

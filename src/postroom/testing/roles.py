@@ -9,7 +9,7 @@ from postroom.testing.emulator.queues import FaithfulQueue
 from postroom.testing.iam import Need, Policy
 from postroom.testing.needs import needs_of
 from postroom.testing.stacks import Stacks
-from postroom.testing.units import Unit
+from postroom.testing.units import Invocation, Unit
 
 _DENIALS = {"sqs": "AccessDenied", "sns": "AuthorizationError", "s3": "AccessDenied"}
 # They grant logs and network interfaces, which nothing in a sandbox asks for.
@@ -44,6 +44,8 @@ class Roles:
         for need in needs_of(call, self._cloud):
             if not unit.role.allows(need):
                 message = f"the role of {unit.name!r} does not allow {need}"
+                if isinstance(call.origin, Invocation):  # or a handler's own call would only be retried
+                    call.origin.misconfigurations.append(message)
                 raise Refusal(_DENIALS.get(call.service, "AccessDeniedException"), message)
 
     def check_delivery(self, topic_arn: str, queue: FaithfulQueue) -> None:
