@@ -20,7 +20,6 @@ from soak.roles import mappings
 from soak.roles.operator import operate
 from soak.roles.producer import produce
 from soak.roles.startup import run_postroom
-from soak.sparse import query_sparsely
 from soak.watch import Watch
 
 _HANDLERS = (BOOK, MIRROR, AUDIT)
@@ -75,8 +74,6 @@ class _Run:
         self._fleet = Fleet(logs)
         self._chaos = Chaos(seed, strikes_for(seed, kills, _STRIKE_WEIGHTS), self._fleet, _STALL_SECONDS)
         cloud = box._system.cloud
-        for name in (wiring.outbox, wiring.inbox):
-            query_sparsely(cloud.dynamodb.get_table(name))
         self._watch = Watch(cloud, self._tables)
         cloud.intercept = lambda call, _: self._chaos.intercept(call, self._watch.serve)
         cloud.sqs.copies = self._chaos.copies

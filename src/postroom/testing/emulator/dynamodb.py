@@ -31,17 +31,24 @@ _PLACEHOLDER = re.compile(r"[#:]\w+")
 
 class _Table(Table):
     _partition: DynamoType | None = None
+    _index_key: str | None = None
 
     def query(self, hash_key: Any, *args: Any, **kwargs: Any) -> Any:
-        # moto walks the whole table to find one partition.
+        # moto walks the whole table to find one partition, and sorts it whole however sparse the index.
         index_name = args[6]
         self._partition = None if index_name or not self.has_range_key else hash_key
+        keys = (each.schema[0]["AttributeName"] for each in self.all_indexes() if each.name == index_name)
+        self._index_key = next(keys, None)
         try:
             return super().query(hash_key, *args, **kwargs)
         finally:
-            self._partition = None
+            self._partition = self._index_key = None
 
     def all_items(self) -> list[Item]:
+        if self._index_key:  # in any order: moto sorts what matches afterwards
+            held: Any = self.items.values()
+            items = (item for rows in held for item in rows.values()) if self.has_range_key else held
+            return [item for item in items if self._index_key in item.attrs]
         if self._partition is None:
             return super().all_items()
         return list(self.items.get(self._partition, {}).values())
