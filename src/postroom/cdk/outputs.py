@@ -1,6 +1,7 @@
 """The stack outputs from which the command line finds a service."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from aws_cdk import CfnOutput
 from aws_cdk import aws_lambda as lambda_
@@ -10,7 +11,6 @@ from postroom.cdk.channel import Channel
 from postroom.cdk.hosts import Host
 from postroom.cdk.resources import Resources
 from postroom.core.manifest import DeployedHandler, Manifest
-from postroom.service.sources import ServiceEvents
 
 
 def add_outputs(
@@ -31,18 +31,10 @@ def add_outputs(
 
 
 def _described(channel: Channel, host: Host) -> DeployedHandler:
-    handler, source = channel.handler, channel.handler.source
-    return DeployedHandler(
-        name=handler.name,
-        kind=handler.kind,
-        delivery=handler.delivery,
-        ordered=handler.ordered,
-        source=source.kind,
-        event_types=handler.type_names,
-        where=handler.where,
+    return replace(
+        channel.handler.described(),
         queue_url=channel.queue.queue_url,
         dead_letter_url=channel.dead_letters.queue_url,
-        source_service=source.name if isinstance(source, ServiceEvents) and not channel.is_own else "",
         source_topic=channel.topic_arn,
         mapping_id=host.mapping_id,
     )

@@ -8,22 +8,21 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
-from typing import Any, TypedDict, TypeVar, Unpack, cast
+from typing import Any, TypeVar, Unpack, cast
 
 from postroom.core.backoff import jittered
 from postroom.core.durations import Duration, seconds
 from postroom.core.errors import Conflict, DeclarationError
 from postroom.core.event import Event, type_names
-from postroom.core.limits import MAX_LAMBDA_TIMEOUT, MAX_WORKER_TIMEOUT, MINUTE
+from postroom.core.limits import MAX_WORKER_TIMEOUT, MINUTE
 from postroom.core.message import Scope, current_scope
 from postroom.core.table import Index, KeySpec, Table
-from postroom.service import options
+from postroom.service import declaring, options
 from postroom.service.active_hours import ActiveHours
-from postroom.service.handlers import Consumer, Declaration, Delivery, Function, Worker
+from postroom.service.declaring import EventTypes, HandlerOptions
+from postroom.service.handlers import Consumer, Declaration, Function, Worker
 from postroom.service.schedule import Schedule
-from postroom.service.sources import ServiceEvents, Source
 from postroom.service.tables import declare_table
-from postroom.service.where import checked_where
 from postroom.storage.commit import commit_once
 from postroom.storage.store import Store
 from postroom.storage.transaction import Transaction
@@ -31,22 +30,8 @@ from postroom.storage.transaction import Transaction
 _T = TypeVar("_T")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Handler = TypeVar("_Handler", bound=Callable[[Any, Transaction], object])
-_EventTypes = type[Event] | tuple[type[Event], ...]
 
 _TRANSACT_SECONDS = 20
-
-
-class HandlerOptions(TypedDict, total=False):
-    """The options that mean the same, and default to the same, on both decorators."""
-
-    name: str | None
-    uses: Iterable[Table]
-    where: Mapping[str, object] | None
-    ordered: bool | None
-    max_attempts: int
-    backoff: Duration | tuple[Duration, Duration]
-    source: "Service | Source | None"
-    delivery: Delivery
 
 
 class Service:
@@ -137,9 +122,9 @@ class Service:
             raise DeclarationError(f"function {getattr(bare, '__name__', bare)!r}: write @app.function()")
 
         def declare(function: _Function) -> _Function:
-            with self._declaring("function", function, name):
+            with declaring.blamed("function", function, name):
                 options.signature(function, "event, context")
-                identity = self._identity(function, name, uses)
+                identity = declaring.identity(self._declaration, function, name, uses)
 
                 @functools.wraps(function)
                 def scoped(*args: Any, **kwargs: Any) -> Any:
@@ -151,14 +136,17 @@ class Service:
                     finally:
                         current_scope.reset(reset)
 
-                self._add(Function(**identity, **_lambda_size(timeout, memory), call=scoped))
+                declaring.add(
+                    self._declaration,
+                    Function(**identity, **declaring.lambda_size(timeout, memory), call=scoped),
+                )
             return cast(_Function, scoped)
 
         return declare
 
     def consumer(
         self,
-        events: _EventTypes,
+        events: EventTypes,
         /,
         *,
         timeout: Duration = 30,
@@ -170,24 +158,25 @@ class Service:
         **shared: Unpack[HandlerOptions],
     ) -> Callable[[_Handler], _Handler]:
         """Declare a handler, `(event, tx)`, that runs on Lambda."""
-        _require_parentheses("consumer", events)
+        declaring.require_parentheses("consumer", events)
 
         def declare(function: _Handler) -> _Handler:
-            with self._declaring("consumer", function, shared.get("name")):
-                common = self._common(function, events, concurrency, shared)
+            with declaring.blamed("consumer", function, shared.get("name")):
+                common = declaring.common(self._declaration, function, events, concurrency, shared)
                 source = common["source"]
                 fifo = common["ordered"] or (source.kind == "sqs" and bool(source.keeps_order))
                 size, window = options.batching(batch_size, batch_window, fifo)
                 if max_instances is not None:
                     options.whole(max_instances, "max_instances on Lambda", 2, 1000)
-                self._add(
+                declaring.add(
+                    self._declaration,
                     Consumer(
                         **common,
-                        **_lambda_size(timeout, memory),
+                        **declaring.lambda_size(timeout, memory),
                         max_instances=max_instances,
                         batch_size=size,
                         batch_window=window,
-                    )
+                    ),
                 )
             return function
 
@@ -195,7 +184,7 @@ class Service:
 
     def worker(
         self,
-        events: _EventTypes,
+        events: EventTypes,
         /,
         *,
         timeout: Duration = 15 * MINUTE,
@@ -210,10 +199,10 @@ class Service:
         **shared: Unpack[HandlerOptions],
     ) -> Callable[[_Handler], _Handler]:
         """Declare a handler, `(event, tx)`, that runs in a long-lived process on ECS."""
-        _require_parentheses("worker", events)
+        declaring.require_parentheses("worker", events)
 
         def declare(function: _Handler) -> _Handler:
-            with self._declaring("worker", function, shared.get("name")):
+            with declaring.blamed("worker", function, shared.get("name")):
                 if not isinstance(active_hours, ActiveHours | None):
                     raise ValueError(
                         f"active_hours takes ActiveHours('09:00', '17:00', tz=...), not {active_hours!r}"
@@ -221,9 +210,10 @@ class Service:
                 least = options.whole(min_instances, "min_instances", 0, 5000)
                 most = max(least, 10) if max_instances is None else max_instances
                 units, mebibytes = options.task_size(cpu, memory)
-                self._add(
+                declaring.add(
+                    self._declaration,
                     Worker(
-                        **self._common(function, events, concurrency, shared),
+                        **declaring.common(self._declaration, function, events, concurrency, shared),
                         timeout=seconds(
                             timeout, "timeout (SQS ends a receipt at 12 hours)", 1, MAX_WORKER_TIMEOUT
                         ),
@@ -234,61 +224,11 @@ class Service:
                         rate=options.rate(rate),
                         active_hours=active_hours,
                         image=image,
-                    )
+                    ),
                 )
             return function
 
         return declare
-
-    @staticmethod
-    def _declaring(kind: str, function: object, name: str | None) -> Any:
-        return options.blaming(f"{kind} {name or getattr(function, '__name__', function)!r}")
-
-    def _identity(
-        self, function: Callable[..., Any], name: str | None, uses: Iterable[Table]
-    ) -> dict[str, Any]:
-        return {
-            "service": self.name,
-            "name": options.name(getattr(function, "__name__", "") if name is None else name),
-            "module": function.__module__,
-            "uses": options.tables(uses, self._declaration),
-        }
-
-    def _common(
-        self, function: Callable[..., Any], events: _EventTypes, concurrency: int, given: HandlerOptions
-    ) -> dict[str, Any]:
-        if unknown := sorted(set(given) - set(HandlerOptions.__annotations__)):
-            raise ValueError(
-                f"it has no option {unknown[0]!r}: remove it, or check its spelling in docs/api.md"
-            )
-        source = given.get("source") or self
-        if isinstance(source, Service):
-            source = ServiceEvents(source.name)
-        if not isinstance(source, Source):
-            raise ValueError(
-                f"source must be a Service, ServiceEvents, SqsQueue, SnsTopic, S3Bucket or EventBridge, "
-                f"not {source!r}"
-            )
-        event_types = options.event_types(events, source)
-        options.signature(function, "event, tx")
-        options.event_annotation(function, event_types)
-        return self._identity(function, given.get("name"), given.get("uses", ())) | {
-            "call": function,
-            "event_types": event_types,
-            "where": checked_where(given.get("where"), event_types),
-            "source": source,
-            "ordered": options.ordered(given.get("ordered"), source),
-            "delivery": options.delivery(given.get("delivery", "transactional")),
-            "max_attempts": options.whole(given.get("max_attempts", 5), "max_attempts", 1, 100),
-            "backoff": options.backoff(given.get("backoff", 2)),
-            "concurrency": options.whole(concurrency, "concurrency", 1, 1000),
-            "max_hops": self._declaration.max_hops,
-        }
-
-    def _add(self, function: Function) -> None:
-        if other := self._declaration.functions.get(function.name):
-            raise ValueError(f"the name is taken by a {other.kind} in {other.module}: give one another name=")
-        self._declaration.functions[function.name] = function
 
 
 def declaration_of(service: Service) -> Declaration:
@@ -299,16 +239,3 @@ def declaration_of(service: Service) -> Declaration:
 
 def _calling_module() -> str:
     return str(sys._getframe(2).f_globals.get("__name__", "__main__"))
-
-
-def _lambda_size(timeout: Duration, memory: int) -> dict[str, Any]:
-    return {
-        "timeout": seconds(timeout, "timeout on Lambda (a worker allows more)", 1, MAX_LAMBDA_TIMEOUT),
-        "memory": options.whole(memory, "memory", 128, 10_240),
-    }
-
-
-def _require_parentheses(kind: str, events: object) -> None:
-    if callable(events) and not isinstance(events, type):
-        name = getattr(events, "__name__", events)
-        raise DeclarationError(f"{kind} {name!r}: say which event it handles, as in @app.{kind}(OrderPlaced)")

@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Literal
 from postroom.core.errors import DeclarationError
 from postroom.core.event import Event, type_names
 from postroom.core.limits import MAX_LAMBDA_TIMEOUT
+from postroom.core.manifest import DeployedHandler
 from postroom.core.table import Table
 from postroom.service.active_hours import ActiveHours
 from postroom.service.schedule import Schedule
-from postroom.service.sources import Source
+from postroom.service.sources import ServiceEvents, Source
 from postroom.service.where import Where
 
 Delivery = Literal["transactional", "at_least_once", "at_most_once"]
@@ -63,6 +64,23 @@ class Handler(Function):
     def parks(self) -> bool:
         """Whether a dead letter holds back its key's later messages."""
         return self.ordered and self.delivery == "transactional"
+
+    def described(self) -> DeployedHandler:
+        """As a stack's outputs list it, but for its addresses."""
+        source = self.source
+        service = source.name if isinstance(source, ServiceEvents) else self.service
+        return DeployedHandler(
+            name=self.name,
+            kind=self.kind,
+            delivery=self.delivery,
+            ordered=self.ordered,
+            source=source.kind,
+            event_types=self.type_names,
+            where=self.where,
+            queue_url="",
+            dead_letter_url="",
+            source_service="" if service == self.service else service,
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

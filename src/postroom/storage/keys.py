@@ -1,7 +1,14 @@
 """Checks on the keys of users' items."""
 
+from collections.abc import Mapping
+from functools import reduce
+from operator import and_
+
+from boto3.dynamodb.conditions import ConditionBase, Key
+
 from postroom.core.errors import TransactionRefused
 from postroom.core.table import KeyAttribute, Table
+from postroom.storage.expressions import checked_condition
 from postroom.storage.values import Item, item_size, to_item
 
 _KINDS = {"S": "text", "N": "a number", "B": "bytes"}
@@ -22,6 +29,19 @@ def key_of(table: Table, item: Item) -> Item:
             raise TransactionRefused(f"an item of table {table.name!r} needs its key attribute {each.name!r}")
     check_key_values(table, item)
     return {each.name: item[each.name] for each in table.keys}
+
+
+def query_condition(table: Table, key: object, index: str | None, limit: int | None) -> ConditionBase:
+    """The key condition of a `tx.query` whose arguments are sound."""
+    if index is not None and index not in table.indexes:
+        raise TransactionRefused(
+            f"table {table.name!r} has no index {index!r}: declare it with app.table(indexes=)"
+        )
+    if limit is not None and (not isinstance(limit, int) or limit < 1):
+        raise TransactionRefused(f"limit must be a whole number from 1, not {limit!r}")
+    if isinstance(key, Mapping) and key:
+        key = reduce(and_, [Key(name).eq(value) for name, value in key.items()])
+    return checked_condition(key)
 
 
 def check_key_values(table: Table, item: Item) -> None:

@@ -2,12 +2,10 @@
 
 import copy
 from collections.abc import Iterable, Mapping
-from functools import reduce
 from itertools import islice
-from operator import and_
 from typing import Any
 
-from boto3.dynamodb.conditions import ConditionBase, Key
+from boto3.dynamodb.conditions import ConditionBase
 from pydantic import BaseModel
 
 from postroom.core.aws import Json
@@ -18,7 +16,7 @@ from postroom.core.message import Message, Scope
 from postroom.core.table import Table
 from postroom.storage.changes import ItemChange
 from postroom.storage.expressions import Expressions, checked_condition
-from postroom.storage.keys import check_key_values, exact_key, key_of
+from postroom.storage.keys import check_key_values, exact_key, key_of, query_condition
 from postroom.storage.outbox import Outgoing
 from postroom.storage.outgoing import prepare
 from postroom.storage.store import Action, Store
@@ -105,20 +103,13 @@ class Transaction:
         It doesn't see this transaction's writes, and the commit doesn't check what it returned.
         """
         request: Json = {"TableName": self._reach(table), "ScanIndexForward": not descending}
-        if index is not None and index not in table.indexes:
-            raise TransactionRefused(
-                f"table {table.name!r} has no index {index!r}: declare it with app.table(indexes=)"
-            )
+        wanted = query_condition(table, key, index, limit)
         request |= {"ConsistentRead": True} if index is None else {"IndexName": index}
-        if limit is not None and (not isinstance(limit, int) or limit < 1):
-            raise TransactionRefused(f"limit must be a whole number from 1, not {limit!r}")
         if limit and filter is None:
             request["Limit"] = limit
-        if isinstance(key, Mapping) and key:
-            key = reduce(and_, [Key(name).eq(value) for name, value in key.items()])
         expressions = Expressions()
         request |= expressions.request(
-            KeyConditionExpression=expressions.condition(checked_condition(key), on_key=True),
+            KeyConditionExpression=expressions.condition(wanted, on_key=True),
             FilterExpression="" if filter is None else expressions.condition(checked_condition(filter)),
         )
         return [from_item(item) for item in islice(self._store.query(**request), limit)]

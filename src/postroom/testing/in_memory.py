@@ -3,15 +3,13 @@
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import reduce
-from operator import and_
 from typing import Any, TypeVar, cast
 
-from boto3.dynamodb.conditions import ConditionBase, Key
+from boto3.dynamodb.conditions import ConditionBase
 
 from postroom.core.aws import Clients
 from postroom.core.envelope import event_data
-from postroom.core.errors import ConditionFailed, TransactionRefused
+from postroom.core.errors import ConditionFailed
 from postroom.core.event import Event, parse_event
 from postroom.core.message import Message, Scope, current_scope
 from postroom.core.table import Table
@@ -19,7 +17,7 @@ from postroom.core.wiring import Wiring
 from postroom.service.app import Service, declaration_of
 from postroom.service.handlers import Handler
 from postroom.service.where import matches
-from postroom.storage.keys import key_of
+from postroom.storage.keys import key_of, query_condition
 from postroom.storage.store import Store
 from postroom.storage.transaction import Transaction
 from postroom.storage.values import Item, from_item, from_value, to_item
@@ -135,14 +133,8 @@ class _MemoryTransaction(Transaction):
         limit: int | None = None,
     ) -> list[dict[str, Any]]:
         items = map(from_item, self.tables[self._reach(table)].values())
-        if index is not None and index not in table.indexes:
-            raise TransactionRefused(
-                f"table {table.name!r} has no index {index!r}: declare it with app.table(indexes=)"
-            )
+        wanted = query_condition(table, key, index, limit)
         names = [each.name for each in (table.keys if index is None else table.indexes[index])]
-        wanted: Any = (
-            reduce(and_, [Key(name).eq(key[name]) for name in key]) if isinstance(key, Mapping) else key
-        )
         found = [
             item
             for item in items
