@@ -12,7 +12,7 @@ from postroom.core.wiring import Wiring
 from postroom.testing import sandbox
 from soak import ledger
 from soak.checker import Tables, check
-from soak.plan import AUDIT, BOOK, MIRROR, PRODUCER, Entry, entries_for
+from soak.plan import AUDIT, BOOK, BOTH, MIRROR, PRODUCER, Entry, entries_for
 from soak.run import soak
 
 ENTRIES = [
@@ -32,7 +32,9 @@ def test_a_short_soak_loses_doubles_and_misorders_nothing(tmp_path):
     assert report.verdict.effects >= 60
     assert (report.faults["kills"], report.faults["stalls"]) == (4, 1)
     assert report.statuses["dead"] >= 5
-    assert report.statuses["discarded"] == 2
+    # SNS can't filter a payload that travels by reference, so the other handler discards it.
+    filtered_late = sum(entry.large and entry.route != BOTH for entry in entries_for(110, 60))
+    assert report.statuses["discarded"] == 2 + filtered_late
 
 
 def test_a_seed_fixes_the_plan():
