@@ -98,8 +98,8 @@ def _scale() -> Row:
     ]
     for name, entry in (("stream relay", STREAM), ("polling publisher", POLLING)):
         few, many = f"{name}, 2,000 sent rows", f"{name}, 20,000 sent rows"
-        trials[few] = partial(relay_batches, entry=entry, batches=7, sent_rows=2_000)
-        trials[many] = partial(relay_batches, entry=entry, batches=7, sent_rows=20_000)
+        trials[few] = partial(relay_batches, entry=entry, batches=15, sent_rows=2_000)
+        trials[many] = partial(relay_batches, entry=entry, batches=15, sent_rows=20_000)
         targets.append(Target(f"{name}'s time a message", _ratio(many, few, "batch_ms"), "at most", 1.1))
     profiled = [long, "stream relay, 20,000 sent rows", "polling publisher, 20,000 sent rows"]
     return Row("Ten times the backlog, and the sent rows", trials, targets, profiled)

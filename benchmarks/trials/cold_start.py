@@ -14,7 +14,7 @@ from postroom.service.loading import load_service
 
 _APP = "functions:app"
 _SUBJECTS = ROOT / "benchmarks" / "subjects"
-_STARTS = 4
+_STARTS = 9
 _SHOP = wiring.Wiring("shop", outbox="outbox", inbox="inbox").environment() | {
     wiring.APP: _APP,
     wiring.HANDLER: "take_payment",

@@ -48,17 +48,34 @@ def test_the_shortcut_reads_what_botocore_would(call, reply):
     assert ours | {"ResponseMetadata": None} == stock | {"ResponseMetadata": None}
 
 
-def test_a_transaction_goes_where_botocore_would_send_it(monkeypatch):
-    monkeypatch.delenv("AWS_ENDPOINT_URL")
-    monkeypatch.setenv("AWS_ACCOUNT_ID", "111122223333")
-    urls = []
+ITEM = {"id": {"S": 'é"\U0001f9fe'}, "more": {"L": [{"NULL": True}, {"BOOL": False}, {"NS": ["1"]}]}}
+PUT = {"TableName": "things", "Item": ITEM}
+
+
+@pytest.mark.parametrize(
+    ("service", "operation", "parameters"),
+    [
+        ("sqs", "delete_message_batch", RECEIVE[2] | {"Entries": [{"Id": "0", "ReceiptHandle": "r"}]}),
+        ("dynamodb", "put_item", PUT),
+        ("dynamodb", "put_item", PUT | {"Item": {"id": {"B": b"\0"}}}),
+        ("dynamodb", "transact_write_items", {"TransactItems": [{"Put": PUT}], "ClientRequestToken": "t"}),
+    ],
+)
+def test_the_shortcut_sends_what_botocore_would(service, operation, parameters):
+    sent = []
 
     def answer_here(request, **_):
-        urls.append(request.url)
+        sent.append(
+            (
+                request.url,
+                json.loads(request.body),
+                int(request.headers["Content-Length"]) - len(request.body),
+            )
+        )
         return AWSResponse("", 200, {}, SimpleNamespace(stream=lambda: [b"{}"]))
 
-    for client in (boto3.Session().client("dynamodb"), Clients(boto3.Session()).client("dynamodb")):
+    for client in (boto3.Session().client(service), Clients(boto3.Session()).client(service)):
         client.meta.events.register("before-send", answer_here)
-        client.transact_write_items(TransactItems=[{"Delete": GET[2]}])
-    assert urls[0] == urls[1]
-    assert "111122223333" in urls[0]
+        getattr(client, operation)(**parameters)
+    stock, ours = sent
+    assert ours == stock

@@ -1,6 +1,7 @@
 """`postroom worker` and `postroom relay`: the long-lived processes. They need no extra."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -72,6 +73,7 @@ def _worker(declaration: Declaration, options: argparse.Namespace, stop: threadi
         health_file=_writable(health_file()),
     )
     logger.info("The worker is starting", handler=handler.name, concurrency=handler.concurrency)
+    gc.freeze()  # what the imports made lives for good, and needn't be searched for garbage again
     report = run_worker(handler, settings, stop)
     logger.info(
         "The worker has stopped", handler=handler.name, received=report.received, most_held=report.most_held

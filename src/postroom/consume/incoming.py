@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from postroom.core.queues import Note, group_id
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Incoming:
     id: str
     body: str  # what a dead letter keeps, and what decodes to this message again

@@ -8,7 +8,7 @@ from postroom.core.aws import Json
 from postroom.core.queues import NO_NOTE, NOTE_ATTRIBUTE, Note
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Receipt:
     message_id: str
     handle: str

@@ -15,7 +15,7 @@ from postroom.storage.ordering import Ordering
 from postroom.storage.store import Store
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Station:
     handler: Handler
     store: Store

@@ -4,22 +4,24 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from postroom.core.errors import DeclarationError
 from postroom.core.event import Event, type_names
 from postroom.core.limits import MAX_LAMBDA_TIMEOUT
-from postroom.core.manifest import DeployedHandler
 from postroom.core.table import Table
 from postroom.service.active_hours import ActiveHours
 from postroom.service.schedule import Schedule
 from postroom.service.sources import ServiceEvents, Source
 from postroom.service.where import Where
 
+if TYPE_CHECKING:
+    from postroom.core.manifest import DeployedHandler
+
 Delivery = Literal["transactional", "at_least_once", "at_most_once"]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Function:
     """An `@app.function`, and what every other kind of handler has too."""
 
@@ -32,8 +34,11 @@ class Function:
     timeout: float
     memory: int
 
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Handler(Function):
     """What consumers and workers share."""
 
@@ -65,8 +70,10 @@ class Handler(Function):
         """Whether a dead letter holds back its key's later messages."""
         return self.ordered and self.delivery == "transactional"
 
-    def described(self) -> DeployedHandler:
+    def described(self) -> "DeployedHandler":
         """As a stack's outputs list it, but for its addresses."""
+        from postroom.core.manifest import DeployedHandler  # not at the top: no cold start needs it
+
         source = self.source
         service = source.name if isinstance(source, ServiceEvents) else self.service
         return DeployedHandler(
@@ -83,7 +90,7 @@ class Handler(Function):
         )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Consumer(Handler):
     kind = "consumer"
     batch_size: int
@@ -95,7 +102,7 @@ class Consumer(Handler):
         return min(MAX_LAMBDA_TIMEOUT, math.ceil(2 * self.timeout) + 10)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Worker(Handler):
     kind = "worker"
     rate: float | None

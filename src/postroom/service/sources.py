@@ -124,7 +124,7 @@ class EventBridge(Source):
             )
 
 
-class S3Object(Event):
+class S3Object(Event, defer_build=True):
     """One record of an S3 notification. `key` is already URL-decoded."""
 
     bucket: str

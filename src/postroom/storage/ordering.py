@@ -8,6 +8,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from postroom.core.aws import Json
 from postroom.core.clock import now_ms
@@ -189,15 +190,18 @@ class Ordering:
             "TableName": self._inbox.table,
             "Key": self._state_key(key),
             "ConditionExpression": condition,
-            "ExpressionAttributeNames": {
-                name: name[1:] for name in re.findall(r"#\w+", f"{condition} {update}")
-            },
+            "ExpressionAttributeNames": _names_in(condition, update),
         }
         if values:
             request["ExpressionAttributeValues"] = {f":{name}": value for name, value in values.items()}
         if update:
             request["UpdateExpression"] = update
         return Action(kind, request, KeyChanged)
+
+
+@cache
+def _names_in(*expressions: str) -> dict[str, str]:
+    return {name: name[1:] for name in re.findall(r"#\w+", " ".join(expressions))}
 
 
 def _step(slot: int) -> Item:

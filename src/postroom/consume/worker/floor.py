@@ -15,6 +15,8 @@ from postroom.service.handlers import Worker
 
 Settle = Callable[[Job, Outcome, bool], None]  # the last says that the worker is short of work
 
+_QUICK_SECONDS = 0.0003
+
 
 class Floor:
     def __init__(self, handler: Worker, settings: WorkerSettings, settle: Settle) -> None:
@@ -30,6 +32,8 @@ class Floor:
         self._seized: set[Job] = set()  # being ended by the supervisor
         self._hung: set[Job] = set()  # seized, with their threads still inside the handler
         self._polling = True
+        # Off while jobs end sooner than another thread could wake. The supervisor's next tick turns it on.
+        self._fan_out = True
         self._accepting = False
         self.stopping = threading.Event()
         self._quiet = False
@@ -101,7 +105,7 @@ class Floor:
                     if self._spacing:
                         self._next_start = now + self._spacing
                         self._wake_poller()
-                    if self._lanes.startable:
+                    if self._fan_out and self._lanes.startable:
                         self._for_slots.wake_one()
                     return job
             return None
@@ -111,6 +115,7 @@ class Floor:
         if outcome.next in (Next.ACKNOWLEDGE, Next.HAND_BACK):
             now = time.monotonic()
             self.credit.note_finish(now, now - job.started_at)
+            self._fan_out = now - job.started_at > _QUICK_SECONDS or bool(self._spacing)
             self._settle(job, outcome, self._lanes.held < self._concurrency)
         if followers or not self._accepting:
             self._hand_back(followers if self._accepting else followers + self._lanes.remove_waiting())
@@ -129,6 +134,9 @@ class Floor:
             self._accepting = accepting and not (self._quiet or self.stopping.is_set())
             if not self._accepting:
                 self._hand_back(self._lanes.remove_waiting())
+            elif self._lanes.startable:
+                self._fan_out = True
+                self._for_slots.wake_one()
             self._wake_poller()
 
     def stop(self) -> None:
