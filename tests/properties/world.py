@@ -24,6 +24,7 @@ from postroom.storage.ordering import Ordering
 from postroom.storage.store import Cancelled, Store
 from postroom.storage.transaction import Transaction
 from tests.properties.stepping import TO_THE_END, Actor
+from tests.support.lab import lambda_record
 
 # Seconds. A receipt ends before its claim does, so a twin can meet a claim that is live or one that lapsed.
 RECEIPT, CLAIM = 100, 400
@@ -114,7 +115,7 @@ class World:
             handler = declaration_of(app).find(record)
             host = LambdaHost(Station(handler, store, self._queue, self._dead_letter_queue, self._meter))
             context = SimpleNamespace(get_remaining_time_in_millis=lambda: 900_000)
-            response = host({"Records": list(map(_lambda_record, messages))}, context)
+            response = host({"Records": list(map(lambda_record, messages))}, context)
             failed = {each["itemIdentifier"] for each in response["batchItemFailures"]}
             done = [each["ReceiptHandle"] for each in messages if each["MessageId"] not in failed]
             if entries := [{"Id": str(n), "ReceiptHandle": receipt} for n, receipt in enumerate(done)]:
@@ -195,16 +196,3 @@ def number_in(body):
 def _note_once(numbers, number):
     if number not in numbers:
         numbers.append(number)
-
-
-def _lambda_record(message):
-    return {
-        "messageId": message["MessageId"],
-        "receiptHandle": message["ReceiptHandle"],
-        "body": message["Body"],
-        "attributes": message["Attributes"],
-        "messageAttributes": {
-            name: {"dataType": value["DataType"], "stringValue": value["StringValue"]}
-            for name, value in message.get("MessageAttributes", {}).items()
-        },
-    }

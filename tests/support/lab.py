@@ -167,7 +167,10 @@ def lambda_record(message):
         "receiptHandle": message.get("ReceiptHandle", "stale"),
         "body": message["Body"],
         "attributes": message.get("Attributes", {"ApproximateReceiveCount": "1"}),
-        "messageAttributes": {},
+        "messageAttributes": {
+            name: {"dataType": value["DataType"], "stringValue": value["StringValue"]}
+            for name, value in message.get("MessageAttributes", {}).items()
+        },
         "eventSource": "aws:sqs",
     }
 

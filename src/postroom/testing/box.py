@@ -14,11 +14,11 @@ from postroom.core.event import Event, parse_event, type_names
 from postroom.core.limits import MAX_DELAY
 from postroom.core.queues import group_id
 from postroom.core.table import Table
+from postroom.ops.letters import envelope_in
 from postroom.storage import payloads
 from postroom.storage.values import from_item
 from postroom.testing.draining import Drain
 from postroom.testing.errors import SandboxError
-from postroom.testing.inspection import envelope_in
 from postroom.testing.lambdas import call_entry_point
 from postroom.testing.pumps.stream import StreamPump
 from postroom.testing.system import System, Target

@@ -1,9 +1,6 @@
 """Looking straight into the emulator's tables, with no call that a fault could meet."""
 
-from contextlib import suppress
-
 from postroom.core.clock import now_ms
-from postroom.core.envelope import Envelope
 from postroom.storage.inbox import Record
 from postroom.storage.records import from_stored
 from postroom.storage.schema import PENDING_KEYS
@@ -25,9 +22,3 @@ def due_rows(system: System, service: str) -> int:
     with system.cloud.lock:
         items = system.cloud.dynamodb.get_table(system.manifests[service].wiring.outbox).all_items()
         return sum(int(item.attrs[due].value) <= now_ms() for item in items if shard in item.attrs)
-
-
-def envelope_in(body: str) -> Envelope | None:
-    with suppress(ValueError, AttributeError):
-        return Envelope.decode(body)
-    return None

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from postroom.core.queues import WAKE_TYPE
+from postroom.ops.letters import envelope_in
 from postroom.service.handlers import Handler
 from postroom.storage.inbox import Record, Status
 from postroom.storage.records import from_stored
 from postroom.testing.emulator.calls import Json
-from postroom.testing.inspection import due_rows, envelope_in, inbox_records
+from postroom.testing.inspection import due_rows, inbox_records
 from postroom.testing.system import System
 from postroom.testing.units import Unit
 
