@@ -40,7 +40,7 @@ SABOTAGES = [
         "marking before publishing",
         "relay/pass_sender.py",
         "failures = sns.send(",
-        "self._pass._pending.mark_sent(batch); failures = sns.send(",
+        "self._pass._pending.mark_sent([batch]); failures = sns.send(",
         "relay/test_relay.py::test_a_relay_that_dies_loses_nothing",
     ),
     Sabotage(
@@ -56,6 +56,27 @@ SABOTAGES = [
         "return [changes.ParkKey(record)]",
         "return []",
         "consume/test_parking.py::test_a_redrive_seconds_after_the_failure_releases_the_key_in_order",
+    ),
+    Sabotage(
+        "a prefetched key state kept after a dead letter",
+        "consume/key_prefetch.py",
+        "self._states.pop(key, None) or",
+        "self._states.get(key) or",
+        "consume/test_key_prefetch.py::test_a_message_behind_a_dead_letter_of_its_own_batch_never_starts",
+    ),
+    Sabotage(
+        "a commit that trusts the prefetched key state",
+        "storage/dynamodb/key_states.py",
+        "        condition, values = _may_run(record, state)\n",
+        '        condition, values = "attribute_not_exists(#nothing)", {}\n',
+        "consume/test_key_prefetch.py::test_a_key_that_is_parked_after_the_read_refuses_the_commit",
+    ),
+    Sabotage(
+        "marks that were put off are forgotten",
+        "relay/pass_sender.py",
+        "self._pass.flush_marks()",
+        "pass",
+        "relay/test_relay.py::test_a_busy_key_that_is_cut_off_has_its_published_rows_marked",
     ),
     Sabotage(
         "no heartbeat",
@@ -186,9 +207,9 @@ SABOTAGES = [
     Sabotage(
         "a row written back whole when it is marked",
         "storage/dynamodb/pending.py",
-        "lambda row: self.update_if_pending(row, update, values)",
-        "lambda row: self.update_if_pending(row, update.replace('SET', 'SET #body = :body,'), "
-        "values | {'body': {'S': row.body}})",
+        "self._update_of(row, update, values, _PENDING) for",
+        "self._update_of(row, update.replace('SET', 'SET #body = :body,'), "
+        "values | {'body': {'S': row.body}}, _PENDING) for",
         "ops/test_erasing.py::test_a_relay_that_had_read_the_row_neither_writes_it_back_nor_gets_it_run",
     ),
     Sabotage(

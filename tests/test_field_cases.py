@@ -118,7 +118,7 @@ def test_a_dead_processs_claim_holds_until_its_lease_ends_and_no_longer(lab, han
     lab.behaviour = lambda event, tx: (leases.append(time.time()), append(event, tx))
     lab.box.drain()
     claim, *later = [each for each in lab.calls_by(handler) if writes("running")(each.params)]
-    lease_ms = int(claim.params["TransactItems"][0]["Put"]["Item"]["lease_ms"]["N"])
+    lease_ms = int(claim.params["Item"]["lease_ms"]["N"])
     assert "refused" in [each.outcome for each in later[:-2]], "it was redelivered during the lease"
     assert leases[0] * 1000 >= lease_ms
     assert lab.committed() == {"k": [1]}
@@ -172,7 +172,7 @@ def test_a_cancelled_transaction_is_retried_and_never_taken_for_a_duplicate(lab,
 def test_a_poll_reads_only_the_pending_rows(lab):
     lab.publish("loose", "k", 1)
     (row,) = lab.rows()
-    PendingRows(lab.tables).mark_sent([replace(row, pk=f"id={n}") for n in range(2000)])
+    PendingRows(lab.tables).mark_sent([[replace(row, pk=f"id={n}")] for n in range(2000)])
     scanned = []
     events = lab.runtime.clients.client("dynamodb").meta.events
     events.register("after-call.dynamodb", lambda parsed, **_: scanned.append(parsed.get("ScannedCount", 0)))

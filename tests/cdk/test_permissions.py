@@ -28,7 +28,10 @@ def test_a_function_can_commit_to_its_tables_and_nothing_else(shop):
         ("loose", {"GetItem"}),
         ("alerts", {"GetItem", "PutItem"}),
         ("nightly", {"GetItem", "PutItem", "UpdateItem"}),
-        ("filtered", {"GetItem", "PutItem", "UpdateItem", "DeleteItem", "ConditionCheckItem"}),
+        (
+            "filtered",
+            {"GetItem", "PutItem", "UpdateItem", "DeleteItem", "ConditionCheckItem", "BatchGetItem"},
+        ),
     ],
 )
 def test_a_handler_reaches_only_its_own_inbox_items(sink, handler, actions):

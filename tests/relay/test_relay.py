@@ -12,6 +12,7 @@ import pytest
 
 from postroom import Unavailable
 from postroom.relay.poller import poll, run_publisher
+from postroom.storage.dynamodb.pending import PendingRows
 from postroom.storage.dynamodb.rows import ROW
 from postroom.telemetry.metrics import Metric
 from postroom.telemetry.observer import Observer, current_listener
@@ -172,6 +173,48 @@ def test_a_relay_that_dies_loses_nothing(lab, death, operation):
     lab.box.drain()
     assert fault.fired == 1
     assert lab.committed() == ALL
+
+
+BUSY = list(range(1, 41))
+
+
+@pytest.mark.parametrize("fault", ["die_before", "die_after", "lose_reply", "throttle"])
+@pytest.mark.parametrize(("operation", "nth"), [("PublishBatch", 30), ("TransactWriteItems", 1)])
+def test_a_fault_among_a_busy_keys_unmarked_rows_loses_nothing(lab, fault, operation, nth):
+    lab.publish("ordered", "a", *BUSY)
+    struck = lab.faults.add(fault, who="relay", operation=operation, nth=nth)
+    lab.box.drain(only=["relay"])
+    assert (struck.fired, first_copies(lab)) == (1, {"a": BUSY})
+    assert not any(row.pending for row in lab.rows())
+
+
+def test_a_busy_keys_rows_are_marked_although_a_racing_relay_has_marked_some(lab):
+    lab.publish("ordered", "a", *BUSY[:12])
+    records = take_stream(lab)
+    stall = lab.faults.stall(who="relay", operation="TransactWriteItems")
+    slow = in_background(lab.box.invoke, "relay", {"Records": records})
+    stall.wait()
+    PendingRows(lab.tables).mark_sent([lab.rows()[:1]])
+    stall.release()
+    assert slow.result(30) == {"batchItemFailures": []}
+    assert not any(row.pending for row in lab.rows())
+
+
+@pytest.mark.usefixtures("quick_retries")
+@pytest.mark.parametrize("cause", ["an outage", "a refusal"])
+def test_a_busy_key_that_is_cut_off_has_its_published_rows_marked(lab, cause):
+    lab.publish("ordered", "a", *BUSY)
+    where = {"operation": "PublishBatch", "nth": 13, "times": math.inf}
+    lab.faults.throttle(**where) if cause == "an outage" else lab.faults.fail("InvalidParameter", **where)
+    lab.box.invoke("relay", {"Records": take_stream(lab)})
+    assert [row.seq for row in lab.rows() if not row.pending] == BUSY[:12]
+
+
+@pytest.mark.usefixtures("quick_retries")
+def test_rows_whose_marks_are_refused_are_reported_to_the_stream(lab):
+    lab.publish("ordered", "a", 1, 2)
+    lab.faults.throttle(operation="UpdateItem", times=math.inf)
+    assert len(lab.box.invoke("relay", {"Records": take_stream(lab)})["batchItemFailures"]) == 2
 
 
 @pytest.mark.usefixtures("quick_retries")

@@ -57,7 +57,7 @@ def _inbox_actions(handler: Handler) -> list[str]:
         if handler.parks or isinstance(handler, Worker):
             actions.append("UpdateItem")
     if handler.parks:
-        actions += ["ConditionCheckItem", "DeleteItem"]
+        actions += ["BatchGetItem", "ConditionCheckItem", "DeleteItem"]
     return actions
 
 

@@ -1,7 +1,7 @@
 """A delivery: one received SQS message, from its receipt until its host acks or nacks it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -9,6 +9,7 @@ from postroom.aws.sqs_message import SqsMessage
 from postroom.consume.decoding.message import DecodedMessage
 from postroom.consume.dispositions import Disposition
 from postroom.consume.invoker import Run
+from postroom.consume.key_prefetch import KeyPrefetch
 from postroom.errors import Unavailable
 from postroom.service.dependency import DependencyCalls
 from postroom.util.stopwatch import Stopwatch, current_stopwatch
@@ -26,8 +27,9 @@ class ClaimHolder(Protocol):
 class Delivery:
     """The state that a delivery's own thread shares with its host's other threads. Times are monotonic."""
 
-    def __init__(self, sqs_message: SqsMessage, lease: float = 0.0) -> None:
+    def __init__(self, sqs_message: SqsMessage, lease: float = 0.0, keys: KeyPrefetch | None = None) -> None:
         self.sqs_message = sqs_message
+        self.keys = keys or KeyPrefetch([sqs_message.group])
         self.lease = lease  # seconds that a claim lasts unless it is renewed
         self.received_at = self.started_at = time.monotonic()
         self.visible_at = self.claimed_until = self.received_at + lease
@@ -66,3 +68,9 @@ class Delivery:
     def raise_if_aborted(self) -> None:
         if self.aborted:
             raise self.aborted
+
+
+def deliveries_of(received: Sequence[SqsMessage], lease: float) -> list[Delivery]:
+    """The deliveries of one receive, which read their keys' states together."""
+    keys = KeyPrefetch([each.group for each in received])
+    return [Delivery(each, lease, keys) for each in received]

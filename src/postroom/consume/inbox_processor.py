@@ -15,6 +15,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 from postroom.aws.redrive_info import RedriveInfo
+from postroom.aws.sqs import group_id
 from postroom.consume import retries
 from postroom.consume.admission import Admission, Verdict
 from postroom.consume.context import ConsumerContext
@@ -78,6 +79,7 @@ class InboxProcessor(Processor):
         self.woken = turn is not None
         self._parks = context.handler.parks and message.key is not None
         self._needs_wake_up = True
+        self._prefetched: KeyState | None = None
         # This stays as it was first written. A timeout stores a new token, and a late commit has to use the
         # old one, so that it fails.
         self._claim: InboxRecord
@@ -89,6 +91,13 @@ class InboxProcessor(Processor):
         """Replace the guess that nothing is stored with what is."""
         inbox, key = self.context.inbox, self.message.key or ""
         self.view = InboxView(inbox.get(self.message.id), inbox.key_state(key) if self._parks else KeyState())
+
+    def take_prefetched_key_state(self) -> None:
+        """Learn the key's state before admission, since any verdict may change it for the next message."""
+        key = self.message.key or ""
+        # Only in its key's own FIFO group is a message safe from other hosts that change the key meanwhile.
+        if self._parks and not self.woken and self.delivery.sqs_message.group == group_id(key):
+            self._prefetched = self.delivery.keys.take(self.context.inbox, key)
 
     def carry_out(self, admission: Admission) -> Disposition | None:
         """Act on an admission, and return None if it is a claim. A wrong view raises InboxConflict."""
@@ -114,9 +123,16 @@ class InboxProcessor(Processor):
         if verdict is Verdict.RUN_ALONE and not self.delivery.alone:
             return RUN_ALONE
         claim = record.then(Status.RUNNING, lease_ms=self._lease_ms(), alone=verdict is Verdict.RUN_ALONE)
-        self._write(claim, *([CheckKey(claim, self.view.key_state)] if self._parks else []))
+        must_check = self._parks and not self._key_is_open_to(claim)
+        self._write(claim, *([CheckKey(claim, self.view.key_state)] if must_check else []))
         self._claim, self.delivery.claim_holder = claim, self
         return None
+
+    def _key_is_open_to(self, claim: InboxRecord) -> bool:
+        """Whether the key is known to let the message run. If it is not, the claim has to check the key."""
+        if self._prefetched is None or self.view.key_state.parked or claim.key != self.message.key:
+            return False
+        return self._prefetched.is_open_to(claim)
 
     @property
     def attempt(self) -> int:
@@ -165,6 +181,8 @@ class InboxProcessor(Processor):
     def committed(self) -> None:
         """From now on the claim needs no renewal, and a host that aborts the run can ack the message."""
         self._released = ACK
+        if self._prefetched and self._key_is_open_to(self._claim):
+            self.delivery.keys.give_back(self._claim.key, self._prefetched.after(self._claim))
 
     def renew(self) -> None:
         if self._released is None:

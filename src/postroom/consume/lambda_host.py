@@ -17,7 +17,7 @@ from postroom.aws.sqs_message import SqsMessage
 from postroom.consume import retries
 from postroom.consume.acknowledging import hand_back
 from postroom.consume.context import ConsumerContext
-from postroom.consume.delivery import Delivery
+from postroom.consume.delivery import Delivery, deliveries_of
 from postroom.consume.dispositions import ACK, Disposition, Next, nack
 from postroom.consume.gates import Gates
 from postroom.consume.group_scheduler import GroupScheduler
@@ -48,7 +48,9 @@ class LambdaHost:
         records = records_of(event, "receiptHandle", "an SQS event")
         deadline = deadline_of(lambda_context, _MARGIN_SECONDS)
         lease = context.handler.timeout + _MARGIN_SECONDS
-        deliveries = [Delivery(SqsMessage.from_lambda(each, context.queue.fifo), lease) for each in records]
+        deliveries = deliveries_of(
+            [SqsMessage.from_lambda(each, context.queue.fifo) for each in records], lease
+        )
         try:
             if self._is_closed():
                 delays = self._put_off(deliveries)

@@ -184,6 +184,7 @@ class Pipeline:
         # an old or a forced message would not fail, so those are read first.
         if not woken and (too_old or message.redrive_info.forced):
             processor.read_view()
+        processor.take_prefetched_key_state()
         for _ in range(_CLAIM_TRIES):
             admission = admit(handler, message, processor.view, now_ms=now_ms(), too_old=too_old, woken=woken)
             if give_up and admission.verdict in (Verdict.RUN, Verdict.RUN_ALONE):

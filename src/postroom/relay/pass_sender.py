@@ -46,6 +46,8 @@ class PassSender:
                 self._pass.mark_sent(sent + [row for row in wave if row.withdrawn])
                 self.published += len(sent)
                 self._observer.record(Metric.PUBLISHED, amount=len(sent))
+        with self._noting_an_outage():
+            self._pass.flush_marks()
         while self._pass.unreadable:
             error = self._pass.unreadable.pop(0)
             self._observer.record(Metric.UNPUBLISHABLE_ROWS, "A row can't be read; its key waits", error)

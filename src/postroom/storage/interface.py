@@ -34,6 +34,12 @@ class Inbox(Protocol):
 
     def key_state(self, key: str) -> KeyState: ...
 
+    def prefetch_key_states(self, keys: Sequence[str]) -> dict[str, KeyState]:
+        """The states of keys whose messages are about to be claimed, which spares each claim a `CheckKey`.
+
+        Any key may be left out. A store on which that check costs less than a read returns nothing.
+        """
+
     def apply(self, *changes: InboxChange) -> None:
         """Apply all the changes or none, and at most once even if a reply is lost. Raises InboxConflict."""
 
@@ -83,7 +89,13 @@ class RelayPass(Protocol):
         """
 
     def mark_sent(self, rows: Sequence[OutboxRow]) -> None:
-        """Record that these rows of the current wave have been published."""
+        """Record that these rows of the current wave have been published.
+
+        A mark may be put off while the row's key has more rows to come, so that several are stored at once.
+        """
+
+    def flush_marks(self) -> None:
+        """Store the marks that have been put off. A caller that stops before the last wave needs this."""
 
     def skip(self, row: OutboxRow, refusal: str = "") -> None:
         """Leave the row's key for a later pass. A `refusal` is stored for the operator to see."""

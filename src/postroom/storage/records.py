@@ -146,6 +146,14 @@ class KeyState:
         """Whether the key has already committed this sequence number, or a later one."""
         return bool(sequence) and epoch == self.epoch and (sequence or 0) <= self.sequence
 
+    def is_open_to(self, record: InboxRecord) -> bool:
+        """Whether the key is not parked, and has not passed the record's message."""
+        return not (self.parked or self.has_passed(record.epoch, record.sequence))
+
+    def after(self, record: InboxRecord) -> "KeyState":
+        """The state once a message that the key is open to has committed."""
+        return KeyState(epoch=record.epoch, sequence=record.sequence) if record.sequence else self
+
 
 @dataclass(frozen=True, kw_only=True)
 class StateRecord:

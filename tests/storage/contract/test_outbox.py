@@ -88,6 +88,7 @@ def test_a_pass_that_is_abandoned_before_marking_loses_nothing(store, outbox):
 def test_a_pass_that_is_abandoned_after_marking_is_continued_by_the_next(store, outbox):
     ids, abandoned = publish(store, "k", 2), outbox.relay_pass()
     abandoned.mark_sent(first_wave(abandoned))
+    abandoned.flush_marks()
     del abandoned
     assert handed_out(outbox.relay_pass()) == ids[1:]
 
@@ -198,6 +199,7 @@ def test_marking_a_row_that_was_read_before_its_erasure_leaves_it_erased(store, 
     (row,) = first_wave(relay_pass)
     outbox.erase(row, blank(row))
     relay_pass.mark_sent([row])
+    relay_pass.flush_marks()
     (stored,) = outbox.find({first})
     assert (stored.withdrawn, stored.pending, "data" in envelope_of(stored)) == (True, False, False)
     assert sequences_of(outbox, "k") == {first: 1, second: 2}

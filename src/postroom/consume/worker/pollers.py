@@ -5,7 +5,7 @@ import time
 
 from postroom.aws.sqs import QueueClient
 from postroom.aws.sqs_message import SqsMessage
-from postroom.consume.delivery import Delivery
+from postroom.consume.delivery import deliveries_of
 from postroom.consume.worker.dispatcher import Dispatcher
 from postroom.consume.worker.settings import WorkerSettings
 from postroom.consume.worker.thread_group import ThreadGroup
@@ -61,6 +61,6 @@ class Pollers:
                 dispatcher.stopping.wait(jittered(self._failures, 0.25, _LONGEST_BACKOFF))
             finally:
                 del self._open_since[threading.get_ident()]
-                deliveries = [Delivery(each, settings.lease) for each in received or ()]
+                deliveries = deliveries_of(received or (), settings.lease)
                 took = time.monotonic() - started
                 dispatcher.deliver(count, deliveries, took, answered=received is not None)

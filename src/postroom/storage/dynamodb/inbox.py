@@ -59,6 +59,9 @@ class DynamoInbox(Inbox):
     def key_state(self, key: str) -> KeyState:
         return self._key_states.get(key)
 
+    def prefetch_key_states(self, keys: Sequence[str]) -> dict[str, KeyState]:
+        return self._key_states.get_many(keys)
+
     def apply(self, *changes: InboxChange) -> None:
         writes = self.writes(changes)
         try:

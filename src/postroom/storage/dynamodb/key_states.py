@@ -4,7 +4,11 @@ A key's state is one inbox item. Each message that it holds has a slot: a small 
 names the message.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 from postroom.aws.clients import Json
+from postroom.errors import LaterFormat
 from postroom.limits import HOUR
 from postroom.storage import changes
 from postroom.storage.changes import InboxConflict, KeyChange
@@ -37,6 +41,16 @@ class KeyStates:
 
     def get(self, key: str) -> KeyState:
         return _decoded(self._tables.get(self._tables.inbox, self._state_key(key)))
+
+    def get_many(self, keys: Sequence[str]) -> dict[str, KeyState]:
+        """The state of each key. One that has a later format is left out, so that it holds up no other."""
+        wanted = {self._state_key(key)["pk"]["S"]: key for key in keys}
+        found = self._tables.get_many(self._tables.inbox, [{"pk": {"S": pk}} for pk in wanted])
+        items, states = {item["pk"]["S"]: item for item in found}, {}
+        for pk, key in wanted.items():
+            with suppress(LaterFormat):
+                states[key] = _decoded(items.get(pk))
+        return states
 
     def held_ids(self, state: KeyState) -> list[str]:
         keys = [self._slot_key(state.key, slot) for slot in range(state.next_out, state.next_in)]

@@ -10,7 +10,7 @@ from itertools import takewhile
 from postroom.aws.clients import Json
 from postroom.config.service_config import MAX_INDEX_SHARDS
 from postroom.errors import LaterFormat
-from postroom.limits import MINUTE
+from postroom.limits import KIB, MINUTE
 from postroom.storage.dynamodb import schema
 from postroom.storage.dynamodb.rows import ROW, Position, StoredRow
 from postroom.storage.dynamodb.tables import Tables
@@ -19,6 +19,11 @@ from postroom.storage.dynamodb.writes import WriteConflict, WriteItem, with_plac
 from postroom.util.clock import now_ms
 from postroom.util.text import clipped
 from postroom.util.threads import parallel_map
+
+_PENDING = "attribute_exists(#shard)"
+# A transaction spends twice the write units on each KB of each row, so only a busy key's small rows get one.
+_LEAST_MARKED_TOGETHER = 10
+_LARGEST_MARKED_TOGETHER = 4 * KIB
 
 
 class PendingRows:
@@ -89,29 +94,53 @@ class PendingRows:
             "query", TableName=self._tables.outbox, IndexName=schema.PENDING_INDEX, **options
         )
 
-    def mark_sent(self, rows: Sequence[StoredRow]) -> None:
-        """Take the rows out of the index and start their retention.
+    def mark_sent(self, runs: Iterable[Sequence[StoredRow]]) -> None:
+        """Take rows out of the index and start their retention. Each run holds rows of one key.
 
-        Each is an update of its own. A batch could only write the rows back whole, and that would undo an
-        erasure that has happened since they were read.
+        A mark is an update, so several can only go together in a transaction. BatchWriteItem would write the
+        rows back whole, and that would undo an erasure that has happened since they were read.
         """
         now = now_ms()
         expires_at = now // 1000 + self._tables.config.outbox_retention
         values = {"now": {"N": str(now)}, "expiry": {"N": str(expires_at)}}
         update = "SET #sent_ms = :now, #expires_at = :expiry REMOVE #shard, #due_ms, #error"
-        parallel_map(lambda row: self.update_if_pending(row, update, values), rows)
+        calls: list[list[WriteItem]] = []
+        for run in runs:
+            marks = [self._update_of(row, update, values, _PENDING) for row in run]
+            calls += [marks] if _is_worth_a_transaction(run) else [[each] for each in marks]
+        parallel_map(self._apply_each, calls)
+
+    def _apply_each(self, updates: Sequence[WriteItem]) -> None:
+        """Apply the updates in one call, or singly if a racing relay has made some of them needless."""
+        if len(updates) > 1:
+            with suppress(WriteConflict):
+                return self._tables.transact(updates)
+        parallel_map(self._apply, updates)
+        return None
 
     def note_refusal(self, row: StoredRow, error: str) -> None:
         self.update_if_pending(row, "SET #error = :error", {"error": {"S": clipped(error, 1000)}})
 
     def update_if_pending(self, row: StoredRow, update: str, values: Item) -> bool:
         """Apply the update, and return False if a relay has got the row through meanwhile."""
-        return self.update(row, update, values, "attribute_exists(#shard)")
+        return self.update(row, update, values, _PENDING)
 
     def update(self, row: StoredRow, update: str, values: Item, condition: str) -> bool:
+        return self._apply(self._update_of(row, update, values, condition))
+
+    def _update_of(self, row: StoredRow, update: str, values: Item, condition: str) -> WriteItem:
         request = with_placeholders(values, UpdateExpression=update, ConditionExpression=condition)
         request |= {"TableName": self._tables.outbox, "Key": row.position.key()}
+        return WriteItem("Update", request, lambda _: LookupError())
+
+    def _apply(self, update: WriteItem) -> bool:
         with suppress(WriteConflict):
-            self._tables.write(WriteItem("Update", request, lambda _: LookupError()))
+            self._tables.write(update)
             return True
         return False
+
+
+def _is_worth_a_transaction(run: Sequence[StoredRow]) -> bool:
+    return len(run) >= _LEAST_MARKED_TOGETHER and all(
+        len(row.body) <= _LARGEST_MARKED_TOGETHER for row in run
+    )

@@ -4,6 +4,9 @@ Neither the table's stream nor its index orders rows, so both give only hints of
 keeps order is that row n is handed out only once row n-1 is known not to be pending, and a row is marked only
 after it is published. Racing relays therefore need no lock. They can repeat a message, but never put a first
 copy out of order.
+
+A pass needs no mark to know what it has published itself. So it goes through a key's rows one by one, and
+marks them together afterwards.
 """
 
 from collections import deque
@@ -19,6 +22,7 @@ from postroom.util.threads import chunks, parallel_map
 
 _KEYS_AT_ONCE = 100
 _ROWS_AT_ONCE = 100
+_MARKS_AT_ONCE = 25  # of one key, which is as many of its rows as a crash can repeat
 # A transaction's items become readable one by one, so an absent row n-1 may be still landing.
 # Only when it is far too old for that does absence mean that it was sent and has expired.
 _LANDING_MS = HOUR * 1000
@@ -32,6 +36,7 @@ class _Backlog:
     def __init__(self, pk: str, first: int, last: int) -> None:
         self.pk, self.unread, self.last = pk, first, last
         self.rows: deque[StoredRow] = deque()
+        self.unmarked: list[StoredRow] = []  # published, and still pending in the table
 
 
 class DynamoRelayPass(RelayPass):
@@ -46,6 +51,7 @@ class DynamoRelayPass(RelayPass):
         self._skipped: set[str] = set()
         self._done_up_to: dict[str, int] = {}
         self._wave: dict[str, _Backlog] = {}  # by the id of the row that is being published
+        self._to_mark: set[_Backlog] = set()  # those with unmarked rows
         self._hinted = self._backlogs(hints)
         self.unreadable = []
         self.oldest_due_ms = now_ms()
@@ -58,11 +64,25 @@ class DynamoRelayPass(RelayPass):
             yield []  # This lets the caller stop between pages that held nothing to publish.
 
     def mark_sent(self, rows: Sequence[OutboxRow]) -> None:
-        backlogs = [self._wave[row.id] for row in rows]
-        self._pending.mark_sent([each.rows[0] for each in backlogs])
-        for backlog in backlogs:
-            if (sent := backlog.rows.popleft()).follows_ms:
+        for backlog in (self._wave[row.id] for row in rows):
+            backlog.unmarked.append(sent := backlog.rows.popleft())
+            self._to_mark.add(backlog)
+            if sent.follows_ms:
                 self._done_up_to[sent.pk] = sent.seq
+        self._store_marks([each for each in self._to_mark if not self._may_put_off_marks(each)])
+
+    def flush_marks(self) -> None:
+        self._store_marks(list(self._to_mark))
+
+    def _may_put_off_marks(self, backlog: _Backlog) -> bool:
+        goes_on = bool(backlog.rows) and backlog.pk not in self._skipped
+        return goes_on and len(backlog.unmarked) < _MARKS_AT_ONCE
+
+    def _store_marks(self, backlogs: list[_Backlog]) -> None:
+        self._to_mark.difference_update(backlogs)
+        self._pending.mark_sent([each.unmarked for each in backlogs])
+        for backlog in backlogs:
+            backlog.unmarked = []
 
     def skip(self, row: OutboxRow, refusal: str = "") -> None:
         backlog = self._wave[row.id]
@@ -72,7 +92,7 @@ class DynamoRelayPass(RelayPass):
 
     def unfinished(self) -> set[str]:
         """The hinted partitions that still have work, because the caller stopped early."""
-        return {each.pk for each in self._hinted if self._has_work(each)}
+        return {each.pk for each in self._hinted if self._has_work(each) or each.unmarked}
 
     def _backlogs(self, hints: Iterable[Position]) -> list[_Backlog]:
         backlogs: dict[str, _Backlog] = {}

@@ -144,6 +144,9 @@ class PostgresInbox(Inbox):
         rows = self._pool.run(_KEY_STATE, **self._names, key=indexed(key))
         return key_states.decode_state(rows[0]) if rows else KeyState()
 
+    def prefetch_key_states(self, keys: Sequence[str]) -> dict[str, KeyState]:
+        return {}  # The check is part of the claim's one statement.
+
     def apply(self, *changes: InboxChange) -> None:
         batch = Batch("ChangeInbox", *self.writes(changes))
         if false := batch.false_writes(lambda: self._pool.run(batch.statement, **batch.parameters)):

@@ -71,6 +71,9 @@ class PostgresRelayPass(RelayPass):
             epoch = self._wave[rows[0].id].epoch
             self._pool.run(_MARK_SENT, ids=[row.id for row in rows], epoch=epoch, now=now_ms())
 
+    def flush_marks(self) -> None:
+        """No mark is put off, since a key's next row is found only once this one is marked."""
+
     def skip(self, row: OutboxRow, refusal: str = "") -> None:
         self._skipped.append(self._wave[row.id].key or row.id)
         if refusal and refusal != row.error:
