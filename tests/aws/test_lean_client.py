@@ -15,14 +15,15 @@ import trustme
 import wrapt
 from botocore.client import BaseClient
 from botocore.credentials import RefreshableCredentials
-from botocore.exceptions import ClientError
+from botocore.exceptions import ClientError, ReadTimeoutError
 from moto import mock_aws
 
 from postroom import Unavailable
 from postroom.aws import lean_client
 from postroom.aws.clients import FOLLOWS_LOST_REPLY, Clients, NoReply
+from postroom.aws.connections import Connections
 from postroom.aws.lean_client import OPERATIONS
-from tests.support.recording_endpoint import HANG_UP, Answer, recording_endpoint
+from tests.support.recording_endpoint import HANG_UP, SILENCE, Answer, recording_endpoint
 
 ITEM = {
     "text": {"S": 'é "\U0001f4ee" \ud800\n'},
@@ -243,6 +244,31 @@ def test_tls_trusts_botocores_bundle_and_nothing_else(monkeypatch, tmp_path, qui
             endpoint.close_connections()
             with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
                 make(clients)
+
+
+@pytest.fixture(params=["http", "https"])
+def connect(request, tmp_path):
+    """Makes a pool of connections to a recording endpoint, and returns both."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(bundle := tmp_path / "bundle.pem")
+    with recording_endpoint(
+        authority.issue_cert("127.0.0.1") if request.param == "https" else None
+    ) as server:
+        yield lambda read_timeout: (Connections(server.url, str(bundle), 30, read_timeout), server)
+
+
+def test_a_server_that_never_answers_times_out(connect):
+    connections, endpoint = connect(read_timeout=0.2)
+    endpoint.answer = SILENCE
+    with pytest.raises(ReadTimeoutError):
+        connections.post({}, b"{}")
+
+
+def test_a_large_request_and_a_large_reply_arrive_whole(connect):
+    (connections, endpoint), body = connect(read_timeout=30), os.urandom(4_000_000)
+    endpoint.answer = Answer(body)
+    assert [connections.post({}, each).body for each in (body, b"next")] == [body, body]
+    assert [each.body for each in endpoint.received] == [body, b"next"]
 
 
 def traced_with_wrapt(monkeypatch, _):

@@ -22,6 +22,7 @@ class Answer(NamedTuple):
 
 
 HANG_UP = Answer(status=0)
+SILENCE = Answer(status=1)  # until the client hangs up
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -34,7 +35,10 @@ class _Handler(BaseHTTPRequestHandler):
         server.received.append(Received(headers, body, self.client_address[1]))
         server.sockets.add(self.connection)
         answer = server.next_answers.pop(0) if server.next_answers else server.answer
-        if answer is HANG_UP:
+        if answer is SILENCE:
+            with suppress(OSError):
+                self.rfile.read()
+        if answer in (HANG_UP, SILENCE):
             self.close_connection = True
             return
         self.send_response_only(answer.status)

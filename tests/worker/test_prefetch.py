@@ -15,7 +15,7 @@ from postroom.consume.worker.prefetch import PrefetchController
 ROUND_TRIP = 0.01
 
 
-def simulate(concurrency, duration, total=10_000):
+def simulate(concurrency, duration, total=10_000, a_key=0):
     """Returns the most held, the share of slot time that was used, and the receive calls per message."""
     scheduler, prefetch, events, tie = GroupScheduler(), PrefetchController(None, total), [], count()
     now = busy = most_held = polls = 0
@@ -36,8 +36,9 @@ def simulate(concurrency, duration, total=10_000):
             prefetch.note_finish(now, now - what.started_at)
         else:
             prefetch.close_poll(what, what, ROUND_TRIP)
-            for _ in range(what):
-                scheduler.add(Delivery(SqsMessage("", "", "", 1, None, {})))
+            for n in range(what):
+                group = f"{prefetch.received}-{n // a_key}" if a_key else None
+                scheduler.add(Delivery(SqsMessage("", "", "", 1, group, {})))
             most_held = max(most_held, scheduler.in_flight)
 
 
@@ -56,3 +57,15 @@ def test_long_jobs_are_taken_only_for_free_slots(concurrency):
 
 def test_short_jobs_cost_a_tenth_of_a_receive_each():
     assert simulate(32, lambda: 0.05)[2] < 0.105
+
+
+@pytest.mark.parametrize("a_key", [3, 10])
+def test_short_jobs_that_come_several_to_a_key_keep_the_slots_busy(a_key):
+    jitter = random.Random(1)
+    most_held, used, _ = simulate(32, lambda: 0.025 * jitter.uniform(0.8, 1.2), total=30_000, a_key=a_key)
+    assert used > 0.9
+    assert most_held <= 32 + 10 + (0.5 + 1.6 * ROUND_TRIP) * 32 / 0.025
+
+
+def test_long_jobs_that_come_several_to_a_key_are_not_hoarded():
+    assert simulate(32, lambda: 60, total=320, a_key=10)[0] <= 32 + 10

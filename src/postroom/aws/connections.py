@@ -1,13 +1,16 @@
 """A pool of the standard library's HTTP connections to one endpoint, which fails as botocore's does."""
 
+import os
 import socket
 import ssl
+import struct
+import sys
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from typing import NamedTuple
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from botocore import exceptions
@@ -20,6 +23,24 @@ class HttpReply(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: bytes
+
+
+class _Connection(HTTPConnection):
+    """Writes a request's headers and its body at once, where its base class would write twice."""
+
+    _unsent = b""
+
+    def send(self, data: Any) -> None:
+        self._unsent += data
+
+    def getresponse(self) -> HTTPResponse:
+        request, self._unsent = self._unsent, b""
+        super().send(request)
+        return super().getresponse()
+
+
+class _SecureConnection(_Connection, HTTPSConnection):
+    pass
 
 
 class Connections:
@@ -61,9 +82,9 @@ class Connections:
     def _open(self) -> HTTPConnection:
         address, timeout = urlsplit(self.url), self._connect_timeout
         connection = (
-            HTTPSConnection(address.netloc, timeout=timeout, context=_tls_context(self._ca_bundle))
+            _SecureConnection(address.netloc, timeout=timeout, context=_tls_context(self._ca_bundle))
             if address.scheme == "https"
-            else HTTPConnection(address.netloc, timeout=timeout)
+            else _Connection(address.netloc, timeout=timeout)
         )
         try:
             connection.connect()
@@ -73,8 +94,22 @@ class Connections:
             if isinstance(error, ssl.SSLError):
                 raise exceptions.SSLError(endpoint_url=self.url, error=error) from error
             raise exceptions.EndpointConnectionError(endpoint_url=self.url) from error
-        connection.sock.settimeout(self._read_timeout)
+        _set_timeout(connection.sock, self._read_timeout)
         return connection
+
+
+def _set_timeout(connected: socket.socket, seconds: float) -> None:
+    """Limit each read and each write, and on Linux have the kernel do the waiting.
+
+    With only Python's timeout, a TLS read tries, polls and tries again. Each of those steps hands the GIL to
+    another thread, which in a busy worker costs more than the step does.
+    """
+    connected.settimeout(seconds)
+    if sys.platform == "linux":
+        limit = struct.pack("ll", *divmod(int(seconds * 1_000_000), 1_000_000))
+        connected.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, limit)
+        connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, limit)
+        os.set_blocking(connected.fileno(), True)
 
 
 @cache

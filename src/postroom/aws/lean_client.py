@@ -45,10 +45,8 @@ class Route(NamedTuple):
     """Where and how botocore has sent one operation."""
 
     connections: Connections
-    headers: dict[str, str]
+    signer: signing.Signer
     user_agent: str
-    region: str
-    signing_name: str
 
 
 class LeanClient:
@@ -72,7 +70,7 @@ class LeanClient:
         return lambda **parameters: self._call(operation, route, parameters)
 
     def _may_bypass_botocore(self) -> bool:
-        return not (is_traced() or any(name in sys.modules for name in _MOCKING_LIBRARIES))
+        return not (is_traced() or sys.modules.keys() & _MOCKING_LIBRARIES)
 
     def _call(self, operation: str, route: Route, parameters: dict[str, Any]) -> dict[str, Any]:
         if _TABLE_ARN in (body := json_protocol.request_body(parameters)):
@@ -86,7 +84,7 @@ class LeanClient:
         credentials = self._session.get_credentials()
         assert credentials is not None  # botocore has signed a request with them.
         frozen = credentials.get_frozen_credentials()  # This renews them when they are about to expire.
-        headers = signing.signed(route.headers, body, frozen, route.region, route.signing_name)
+        headers = route.signer.signed(body, frozen)
         headers["user-agent"] = route.user_agent
         return route.connections.post(headers, body)
 
@@ -108,7 +106,7 @@ class LeanClient:
         headers = {name: request.headers[name] for name in _REPEATED_HEADERS if name in request.headers}
         headers["host"] = address.netloc
         connections = self._connections.setdefault(request.url, self._connections_to(request.url))
-        return Route(connections, headers, request.headers["User-Agent"], *scope.groups())
+        return Route(connections, signing.Signer(headers, *scope.groups()), request.headers["User-Agent"])
 
     def _came_over_the_network(self, http_response: Any) -> bool:
         return isinstance(http_response.raw, urllib3.HTTPResponse)

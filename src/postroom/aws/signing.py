@@ -3,7 +3,6 @@
 import hmac
 import time
 from collections.abc import Mapping
-from functools import lru_cache
 from hashlib import sha256
 
 from botocore.credentials import ReadOnlyCredentials
@@ -11,33 +10,47 @@ from botocore.credentials import ReadOnlyCredentials
 ALGORITHM = "AWS4-HMAC-SHA256"
 
 
-def signed(
-    headers: Mapping[str, str], body: bytes, credentials: ReadOnlyCredentials, region: str, service: str
-) -> dict[str, str]:
-    """`headers` with the date, the session token and the signature. Their names must be in lower case."""
-    moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time.time()))
-    covered = {**headers, "x-amz-date": moment}
-    if credentials.token:
-        covered["x-amz-security-token"] = credentials.token
-    names = sorted(covered)
-    lines = "".join([f"{name}:{' '.join(covered[name].split())}\n" for name in names])
-    listed = ";".join(names)
-    canonical_request = f"POST\n/\n\n{lines}\n{listed}\n{sha256(body).hexdigest()}"
-    scope = f"{moment[:8]}/{region}/{service}/aws4_request"
-    string_to_sign = f"{ALGORITHM}\n{moment}\n{scope}\n{sha256(canonical_request.encode()).hexdigest()}"
-    signer = _signer(credentials.secret_key, scope).copy()
-    signer.update(string_to_sign.encode())
-    credential = f"{credentials.access_key}/{scope}"
-    covered["authorization"] = (
-        f"{ALGORITHM} Credential={credential}, SignedHeaders={listed}, Signature={signer.hexdigest()}"
-    )
-    return covered
+class Signer:
+    """Signs requests that differ only in their bodies. The names of `headers` must be in lower case."""
+
+    def __init__(self, headers: Mapping[str, str], region: str, service: str) -> None:
+        self.headers = headers
+        self._region = region
+        self.service = service
+        self._draft: _Draft | None = None
+
+    def signed(self, body: bytes, credentials: ReadOnlyCredentials) -> dict[str, str]:
+        """The headers for this body, with the date, the session token and the signature."""
+        draft, second = self._draft, int(time.time())
+        if draft is None or draft.second != second or draft.credentials != credentials:
+            draft = self._draft = _Draft(self.headers, self._region, self.service, credentials, second)
+        return draft.completed(body)
 
 
-@lru_cache(maxsize=16)
-def _signer(secret_key: str, scope: str) -> hmac.HMAC:
-    """An HMAC under the signing key, which changes only with the day and the credentials."""
-    key = f"AWS4{secret_key}".encode()
-    for part in scope.split("/"):
-        key = hmac.digest(key, part.encode(), sha256)
-    return hmac.new(key, digestmod=sha256)
+class _Draft:
+    """All of a signature that doesn't depend on the body. It serves one second and one set of credentials."""
+
+    def __init__(
+        self, headers: Mapping[str, str], region: str, service: str, keys: ReadOnlyCredentials, second: int
+    ) -> None:
+        self.credentials, self.second = keys, second
+        moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(second))
+        self._headers = {**headers, "x-amz-date": moment}
+        if keys.token:
+            self._headers["x-amz-security-token"] = keys.token
+        names = sorted(self._headers)
+        lines = "".join(f"{name}:{' '.join(self._headers[name].split())}\n" for name in names)
+        listed, scope = ";".join(names), f"{moment[:8]}/{region}/{service}/aws4_request"
+        signing_key = f"AWS4{keys.secret_key}".encode()
+        for part in scope.split("/"):
+            signing_key = hmac.digest(signing_key, part.encode(), sha256)
+        # The canonical request and the string to sign each end with a hash, which `completed` adds.
+        self._canonical_request = sha256(f"POST\n/\n\n{lines}\n{listed}\n".encode())
+        self._string_to_sign = hmac.new(signing_key, f"{ALGORITHM}\n{moment}\n{scope}\n".encode(), sha256)
+        self._authorization = f"{ALGORITHM} Credential={keys.access_key}/{scope}, SignedHeaders={listed}"
+
+    def completed(self, body: bytes) -> dict[str, str]:
+        request, signature = self._canonical_request.copy(), self._string_to_sign.copy()
+        request.update(sha256(body).hexdigest().encode())
+        signature.update(request.hexdigest().encode())
+        return self._headers | {"authorization": f"{self._authorization}, Signature={signature.hexdigest()}"}

@@ -61,7 +61,7 @@ class Run:
         handler, work = self._handler, self.work
         if self._span and work.caller.message:
             self._span.start(work.caller.message)
-        with self._as_the_handler(), self._shown_to_middleware():
+        with self._as_the_handler():
             event = load_event()
             if handler.middleware and (message := work.caller.message):
                 self._middleware.enter(handler.middleware, HandlerCall(handler.name, event, message))
@@ -81,8 +81,7 @@ class Run:
     def commit(self, apply: Callable[[], None]) -> None:
         """Call `apply`, which commits the work, and then let the middleware finish."""
         with self._as_the_handler():
-            with self._shown_to_middleware():
-                apply()
+            apply()
             if crash := self._leave(None):
                 raise crash
 
@@ -132,15 +131,11 @@ class Run:
 
     @contextmanager
     def _as_the_handler(self) -> Iterator[None]:
+        """A block in the handler's context, whose failure ends the middleware and the span."""
         with setting(open_units, self._open_units), setting(current_context, self.work.caller.context):
-            yield
-
-    @contextmanager
-    def _shown_to_middleware(self) -> Iterator[None]:
-        """A block whose failure ends the middleware and the span."""
-        try:
-            yield
-        except BaseException as failure:
-            if (standing := self._leave(failure)) is failure or standing is None:
-                raise
-            raise standing from failure
+            try:
+                yield
+            except BaseException as failure:
+                if self.work.run_is_over or (standing := self._leave(failure)) is failure or standing is None:
+                    raise
+                raise standing from failure

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from aws_lambda_powertools.utilities.idempotency import (
     BasePersistenceLayer,
@@ -46,9 +46,8 @@ class Steps(NamedTuple):
 class _Progress:
     """How far one message has got through its steps."""
 
-    def __init__(self, steps: Steps, lease: float) -> None:
+    def __init__(self, steps: Steps) -> None:
         self.steps = steps
-        self.lease = lease
         self.result: Run | Exception
         self.disposition: Disposition | None = None
 
@@ -58,21 +57,19 @@ _current: ContextVar[_Progress] = ContextVar("postroom_idempotent_run")
 
 
 class _Persistence(BasePersistenceLayer):
-    """The persistence layer of one handler. It keeps nothing of any message, so threads can share it."""
+    """The persistence layer of one handler. It keeps nothing of any message, so threads can share it.
 
-    def get_remaining_time_in_millis(self) -> int:
-        """Powertools asks this of its Lambda context. On either host the answer is the claim's lease."""
-        return int(_current.get().lease * 1000)
+    It replaces the base class's public methods, which would work out a key and an expiry that nothing uses.
+    """
 
-    def _put_record(self, data_record: DataRecord) -> None:
+    def save_inprogress(self, data: Any, remaining_time_in_millis: int | None = None) -> None:
         progress = _current.get()
         if (disposition := progress.steps.claim()) is not None:
             progress.disposition = disposition
             status = "COMPLETED" if disposition == ACK else "INPROGRESS"
-            existing = DataRecord(data_record.idempotency_key, status)
-            raise IdempotencyItemAlreadyExistsError(old_data_record=existing)
+            raise IdempotencyItemAlreadyExistsError(old_data_record=DataRecord(data, status))
 
-    def _update_record(self, data_record: DataRecord) -> None:
+    def save_success(self, data: Any, result: Any) -> None:
         progress = _current.get()
         assert isinstance(progress.result, Run)
         try:
@@ -80,14 +77,16 @@ class _Persistence(BasePersistenceLayer):
         except Exception as error:  # Powertools would leave the claim in place.
             progress.disposition = progress.steps.release(error)
 
-    def _delete_record(self, data_record: DataRecord) -> None:
+    def delete_record(self, data: Any, exception: Exception) -> None:
         progress = _current.get()
         assert isinstance(progress.result, Exception)
         progress.disposition = progress.steps.release(progress.result)
 
-    def _get_record(self, idempotency_key: str) -> DataRecord:
-        """This is never needed, since a refused claim brings the record with it."""
+    def _get_record(self, *_: Any, **__: Any) -> NoReturn:
+        """Only the replaced methods call these four, since a refused claim brings its record with it."""
         raise IdempotencyItemNotFoundError
+
+    _put_record = _update_record = _delete_record = _get_record
 
 
 def _run(message_id: str) -> None:
@@ -103,7 +102,7 @@ def _run(message_id: str) -> None:
 @cache
 def _idempotent(handler_name: str) -> Callable[..., None]:
     layer = _Persistence()  # type: ignore[no-untyped-call]
-    config = IdempotencyConfig(lambda_context=layer, raise_on_no_idempotency_key=True)  # type: ignore[arg-type]
+    config = IdempotencyConfig()
     # Powertools would do this on the first call, where two threads could race.
     layer.configure(config, key_prefix=handler_name)
     wrapped: Callable[..., None] = idempotent_function(
@@ -116,10 +115,10 @@ def _idempotent(handler_name: str) -> Callable[..., None]:
     return wrapped
 
 
-def run_idempotently(steps: Steps, handler_name: str, message_id: str, lease: float) -> Disposition:
+def run_idempotently(steps: Steps, handler_name: str, message_id: str) -> Disposition:
     """Have Powertools take a message through its steps. An error of the claim or the release is raised."""
     refuse_if_disabled()
-    progress = _Progress(steps, lease)
+    progress = _Progress(steps)
     token = _current.set(progress)
     try:
         _idempotent(handler_name)(message_id=message_id)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, cast
 
@@ -44,8 +44,10 @@ class UnitOfWork(ABC):
 
         An error that the store knows to be transient, such as a lost connection, is raised as such.
         """
-        with closing(self):
+        try:
             yield
+        finally:
+            self.close()
         if self.dropped_coroutine:
             raise TransactionRefused(
                 f"{self.dropped_coroutine} and never awaited, so nothing was applied: add "

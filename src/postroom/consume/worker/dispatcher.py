@@ -34,6 +34,8 @@ class Dispatcher:
         self._can_start = threading.Condition(self._lock)
         self._can_poll = threading.Condition(self._lock)
         self._scheduler = GroupScheduler()
+        self._sleeping = 0  # handler threads that wait for a delivery
+        self._waking = False  # One of them has been notified, and has not run yet.
         self._next_start = 0.0
         self._aborting: set[Delivery] = set()
         self._hung: set[Delivery] = set()
@@ -78,7 +80,7 @@ class Dispatcher:
                 else:
                     self._hand_back([delivery])
             self.most_in_flight = max(self.most_in_flight, self._scheduler.in_flight)
-            self._can_start.notify(self._scheduler.startable)
+            self._wake_a_handler_thread()
             self._notify_poller()
 
     def _wanted(self) -> int:
@@ -104,9 +106,9 @@ class Dispatcher:
             while not self.stopping.is_set():
                 now = time.monotonic()
                 if now < self._next_start and self._scheduler.startable:
-                    self._can_start.wait(self._next_start - now)
+                    self._sleep(self._next_start - now)
                 elif (delivery := self._scheduler.take()) is None:
-                    self._can_start.wait()
+                    self._sleep(None)
                 elif delivery.visible_at <= now:  # Its lease lapsed in an outage, so it may be elsewhere.
                     self._finish(delivery, NACK_NOW)
                 else:
@@ -114,10 +116,21 @@ class Dispatcher:
                     if self._spacing:
                         self._next_start = now + self._spacing
                         self._notify_poller()
-                    if self._scheduler.startable:
-                        self._can_start.notify()
+                    self._wake_a_handler_thread()
                     return delivery
             return None
+
+    def _sleep(self, longest: float | None) -> None:
+        self._sleeping += 1
+        self._can_start.wait(longest)
+        self._sleeping -= 1
+        self._waking = False
+
+    def _wake_a_handler_thread(self) -> None:
+        """Wake one thread at a time. It wakes the next, unless quick jobs have taken the work meanwhile."""
+        if self._sleeping and self._scheduler.startable and not self._waking:
+            self._waking = True
+            self._can_start.notify()
 
     def _finish(self, delivery: Delivery, disposition: Disposition) -> None:
         followers = self._scheduler.finish(delivery, disposition)
@@ -176,7 +189,7 @@ class Dispatcher:
         with self._lock:
             self._aborting.remove(delivery)
             self._finish(delivery, disposition)
-            self._can_start.notify()
+            self._wake_a_handler_thread()
 
     def nack_stale(self, *, followers_before: float, any_before: float) -> None:
         """Hand back deliveries that were received before these times and have not started.

@@ -12,6 +12,9 @@ _MOST_POLLS = 32
 _ROUND_TRIPS_AHEAD = 1.5
 _LONGEST_ROUND_TRIP = 0.25
 _WORTH_WAITING_SECONDS = 0.05
+# SQS fills a batch from one FIFO group if it can, and a group keeps only one slot busy. So that the other
+# slots get groups too, this many seconds' worth of followers don't count against what the worker may hold.
+_FOLLOWER_SECONDS = 0.5
 
 
 class PrefetchController:
@@ -60,7 +63,9 @@ class PrefetchController:
         short = target - len(scheduler.running) - scheduler.startable - self.asked
         if short <= 0:
             return 0
-        room = target + BATCH_ENTRIES - scheduler.in_flight - self.asked
+        followers = scheduler.in_flight - len(scheduler.running) - scheduler.startable
+        soon_done = min(followers, int(pace * _FOLLOWER_SECONDS))
+        room = target + BATCH_ENTRIES + soon_done - scheduler.in_flight - self.asked
         if room < min(BATCH_ENTRIES, pace * _WORTH_WAITING_SECONDS):
             return 0  # Followers have used the room up, and there will soon be enough for a fuller batch.
         if self._rate:

@@ -1,6 +1,7 @@
 """postroom's own records as stored items: one attribute for each field that has a value."""
 
 from collections.abc import Callable, Container
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from postroom.aws.clients import Json
@@ -36,13 +37,14 @@ class Codec(Generic[_T]):
         self._kind = kind
         self._fields = {name: name for name in attributes.split()}
         self._fields |= {stored: name for name, stored in renamed.items()}
+        self._values_of = attrgetter(*self._fields.values())
         self._kept_when_zero = kept_when_zero
 
     def encode(self, record: _T) -> Item:
         return VERSION | {
             stored: _write(value)
-            for stored, name in self._fields.items()
-            if (value := getattr(record, name)) or (value is not None and name in self._kept_when_zero)
+            for stored, value in zip(self._fields, self._values_of(record), strict=True)
+            if value or (stored in self._kept_when_zero and value is not None)
         }
 
     def decode(self, item: Item) -> _T:

@@ -117,6 +117,8 @@ def _map(values: Mapping[Any, object], path: str, depth: int) -> Json:
 
 
 def attribute_name(key: object, path: str) -> str:
+    if type(key) is str and key.isascii() and key:
+        return key
     match to_value(key, f"a key in {path}"):
         case {"S": str(name)} | {"N": str(name)} if name:
             return name

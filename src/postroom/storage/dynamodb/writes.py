@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from postroom.aws.clients import Json
@@ -24,8 +25,11 @@ def put_if(
 
 
 def condition_on(expected: Item | None) -> Json:
-    clauses = " AND ".join(f"#{name} = :{name}" for name in expected or ())
-    return with_placeholders(expected or {}, ConditionExpression=clauses or "attribute_not_exists(pk)")
+    if not expected:
+        return {"ConditionExpression": "attribute_not_exists(pk)"}
+    return with_placeholders(
+        expected, ConditionExpression=" AND ".join([f"#{it} = :{it}" for it in expected])
+    )
 
 
 def with_placeholders(values: Item, **texts: str) -> Json:
@@ -33,12 +37,16 @@ def with_placeholders(values: Item, **texts: str) -> Json:
 
     This is for postroom's own fixed expressions. Users' names and values go through `Expressions`.
     """
-    names = re.findall(r"#\w+", " ".join(texts.values()))
-    parts = texts | {
-        "ExpressionAttributeNames": {name: name[1:] for name in names},
-        "ExpressionAttributeValues": {f":{name}": value for name, value in values.items()},
-    }
-    return {name: part for name, part in parts.items() if part}
+    request = dict(_with_names(*texts.items()))
+    if values:
+        request["ExpressionAttributeValues"] = {f":{name}": value for name, value in values.items()}
+    return request
+
+
+@cache
+def _with_names(*texts: tuple[str, str]) -> Json:
+    names = {name: name[1:] for _, text in texts for name in re.findall(r"#\w+", text)}
+    return {kind: part for kind, part in (*texts, ("ExpressionAttributeNames", names)) if part}
 
 
 class WriteConflict(Exception):

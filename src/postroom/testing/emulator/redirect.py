@@ -77,7 +77,7 @@ def redirected(
     def send_lean(client: LeanClient, route: Route, body: bytes) -> HttpReply:
         if not is_ours(url := route.connections.url):
             return real_send_lean(client, route, body)
-        headers = route.headers | {"authorization": authorization(route.signing_name)}
+        headers = {**route.signer.headers, "authorization": authorization(route.signer.service)}
         return HttpReply(*answer(Request("POST", url, headers, body)))
 
     def may_bypass(client: LeanClient) -> bool:
