@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from datetime import date
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -14,13 +15,14 @@ import psutil
 from benchmarks import machine, report
 from benchmarks.chart import chart
 from benchmarks.profiling import profile
-from benchmarks.rows import async_handlers, console, dynamodb, erasure, forwarder, postgres
+from benchmarks.rows import async_handlers, console, dynamodb, erasure, first_release, forwarder, postgres
 from benchmarks.rows.row import Row
 from benchmarks.trials.rig import PEERS, ROOT, Metrics, Rig, TrialFailed
 
 _PROFILES = Path("benchmarks", "profiles")
 _GROUPS = {
     "dynamodb": dynamodb.ROWS,
+    "first-release": first_release.ROWS,
     "postgres": postgres.ROWS,
     "async": async_handlers.ROWS,
     "streams": forwarder.ROWS,
@@ -42,8 +44,12 @@ def _repeat(name: str, row: Row, rig: Rig, number: int) -> dict[str, Metrics]:
 
 def _measure(group: str, rows: dict[str, Row], repeats: int, rig: Rig) -> report.Results:
     busy, started = psutil.cpu_percent(1) / 100, time.monotonic()
-    rounds = [{name: _repeat(name, row, rig, n) for name, row in rows.items()} for n in range(repeats)]
-    measured = {name: [each[name] for each in rounds] for name in rows}
+    measured: dict[str, list[dict[str, Metrics]]] = {name: [] for name in rows}
+    longest = dict.fromkeys(rows, 0)
+    for number, (name, row) in product(range(repeats), rows.items()):
+        began = time.monotonic()
+        measured[name].append(_repeat(name, row, rig, number))
+        longest[name] = max(longest[name], round(time.monotonic() - began))
     return machine.describe(group) | {
         "date": date.today().isoformat(),
         "repeats": repeats,
@@ -52,6 +58,7 @@ def _measure(group: str, rows: dict[str, Row], repeats: int, rig: Rig) -> report
         "rows": {
             name: {
                 "title": row.title,
+                "seconds": longest[name],
                 "targets": [target.judge(measured[name]) for target in row.targets],
                 "repeats": measured[name],
             }
@@ -61,7 +68,7 @@ def _measure(group: str, rows: dict[str, Row], repeats: int, rig: Rig) -> report
 
 
 def _profile(name: str, scratch: Path) -> str:
-    return profile(_GROUPS[_GROUP_OF_ROW[name]][name], scratch, start_up=name == "cold-start")
+    return profile(_GROUPS[_GROUP_OF_ROW[name]][name], scratch, start_up=name.endswith("cold-start"))
 
 
 def _profile_misses(results: report.Results, scratch: Path) -> None:

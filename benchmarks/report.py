@@ -14,6 +14,7 @@ _COLUMNS = {
     "cpu_ms": ("CPU ms a message", "{:.2f}"),
     "sqs_calls": ("SQS calls", "{:.2f}"),
     "dynamodb_calls": ("DynamoDB calls", "{:.2f}"),
+    "inbox_write_units": ("Inbox W", "{:.1f}"),
     "ms_a_message": ("ms a message", "{:.3f}"),
     "seconds": ("Seconds", "{:.2f}"),
     "memory_mb": ("Peak MB", "{:.1f}"),
@@ -126,7 +127,8 @@ def _figures(results: Results, summary: str) -> str:
 
 def figures(results: Results) -> str:
     """The report for the terminal, which sets each measure beside its target."""
-    return _figures(results, targets_table(results))
+    seconds = ", ".join(f"{name} {row['seconds']}" for name, row in results["rows"].items())
+    return f"{_figures(results, targets_table(results))}\n\nThe longest repeat of each row, in seconds: {seconds}."
 
 
 def with_figures(page: str, group: str, results: Results) -> str:

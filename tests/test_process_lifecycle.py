@@ -57,7 +57,7 @@ def test_a_metrics_line_is_one_write(monkeypatch):
 def test_a_plain_consumer_imports_no_optional_feature():
     script = (
         "import sys; from postroom import Event, Service, Transaction; "
-        "import postroom.consume.entry, postroom.consume.lambda_host; print(*sys.modules)"
+        "import postroom.consume.invocation, postroom.consume.lambda_host; print(*sys.modules)"
     )
     imported = subprocess.run(
         [sys.executable, "-c", script], check=True, capture_output=True, text=True
@@ -72,3 +72,16 @@ def test_a_plain_consumer_imports_no_optional_feature():
         "opentelemetry",
     )
     assert [each for each in optional if each in imported] == []
+
+
+@pytest.mark.parametrize(
+    ("imported", "expected"),
+    [("pass", "True 700"), ("gc.disable()", "False 700"), ("gc.set_threshold(5000)", "True 5000")],
+)
+def test_a_start_leaves_the_collector_as_the_users_code_has_set_it(imported, expected):
+    script = (
+        "import gc; from postroom.util.garbage_collector import collector_paused; gc.set_threshold(700)\n"
+        f"with collector_paused(): {imported}\n"
+        "print(gc.isenabled(), gc.get_threshold()[0])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == expected

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.rows.row import Measure, Row, Trial, value
+from benchmarks.rows.row import Row, beside_commit, value
 from benchmarks.subjects.job import ASYNC_HANDLERS
 from benchmarks.trials.consumers import postroom
-from benchmarks.trials.earlier_source import EARLIER, cold_starts_of_both, cpu_of_both
+from benchmarks.trials.earlier_source import BEFORE_ASYNC, cold_start_of_shop
 from benchmarks.trials.workers import steady_state
 from benchmarks.verdicts import Target
 from postroom.config import env
@@ -14,16 +14,8 @@ from postroom.config import env
 _ASYNC_WORKER = replace(
     postroom("awaiting"), concurrency=ASYNC_HANDLERS, variables={env.APP: "benchmarks.subjects.async_app:app"}
 )
-_PLAIN_SERVICE: dict[str, Trial] = {
-    "cold start": cold_starts_of_both,
-    "CPU a message, at_least_once": partial(cpu_of_both, consumer=postroom("at_least_once")),
-    "CPU a message, transactional": partial(cpu_of_both, consumer=postroom("unordered", transactional=True)),
-}
-
-
-def _to_earlier(trial: str) -> Measure:
-    return lambda repeat: repeat[trial]["today_ms"] / repeat[trial]["earlier_ms"]
-
+_AT_LEAST_ONCE = partial(steady_state, consumer=postroom("at_least_once"))
+_TRANSACTIONAL = partial(steady_state, consumer=postroom("unordered", transactional=True))
 
 ROWS = {
     "async-worker": Row(
@@ -35,10 +27,14 @@ ROWS = {
         ],
         ["postroom"],
     ),
-    "async-unused": Row(
-        f"Plain service, to commit {EARLIER}",
-        _PLAIN_SERVICE,
-        [Target(trial, _to_earlier(trial), "at most", 1.05) for trial in _PLAIN_SERVICE],
-        ["CPU a message, at_least_once"],
+    "async-unused": beside_commit(
+        BEFORE_ASYNC,
+        "Plain service",
+        {
+            "cold start": (partial(cold_start_of_shop, commit=BEFORE_ASYNC), "ms", 12),
+            "CPU a message, at_least_once": (_AT_LEAST_ONCE, "cpu_ms", 1),
+            "CPU a message, transactional": (_TRANSACTIONAL, "cpu_ms", 1),
+        },
+        1.05,
     ),
 }

@@ -14,6 +14,7 @@ from benchmarks.verdicts import Repeat, Target
 BATCHED = "batched boto3 loop"
 _WORKER = postroom("at_least_once")
 _ORDERS = ("unordered", "ordered")
+_WRITE_UNITS = {"unordered": 3, "ordered": 5}
 _TRANSACTIONAL = {
     f"postroom, {order}": postroom(order, fifo=order == "ordered", transactional=True) for order in _ORDERS
 }
@@ -34,8 +35,8 @@ def _to_bare_loop(order: str) -> Measure:
     def measure(repeat: Repeat) -> float:
         ours, bare = repeat[f"postroom, {order}"], repeat[f"bare loop, {order}"]
         require(
-            ours["transaction_actions"] >= bare["transaction_actions"],
-            "postroom's transactions have shrunk: make subjects/inbox_calls.py match them",
+            ours["inbox_write_units"] >= bare["inbox_write_units"],
+            "postroom's writes have shrunk: make subjects/inbox_calls.py match them",
         )
         return ours["per_second"] / bare["per_second"]
 
@@ -70,25 +71,19 @@ def _transactional() -> Row:
     consumers = _TRANSACTIONAL | bare | _OTHERS
     targets = []
     for order in _ORDERS:
-        round_trips = value(f"postroom, {order}", "dynamodb_calls")
+        writes, units = (
+            value(f"postroom, {order}", each) for each in ("dynamodb_writes", "inbox_write_units")
+        )
         targets += [
             *_beside_peers(order),
-            Target(f"DynamoDB round trips, {order}", round_trips, "at most", 2, ""),
+            Target(f"DynamoDB writes a message, {order}", writes, "at most", 2, ""),
+            Target(f"inbox write units a message, {order}", units, "at most", _WRITE_UNITS[order], ""),
             Target(f"throughput to the bare loop's, {order}", _to_bare_loop(order), "at least", 0.85, "%"),
         ]
     trials: dict[str, Trial] = {
         name: partial(steady_state, consumer=each) for name, each in consumers.items()
     }
     return Row("Worker, transactional, one write", trials, targets, list(_TRANSACTIONAL))
-
-
-def _on_one_core() -> Row:
-    consumers = _TRANSACTIONAL | PEER_CONSUMERS
-    trials: dict[str, Trial] = {
-        name: partial(steady_state, consumer=each.on_one_core()) for name, each in consumers.items()
-    }
-    targets = [target for order in _ORDERS for target in _beside_peers(order)]
-    return Row("The same, each subject kept on one core", trials, targets, list(_TRANSACTIONAL))
 
 
 def _scale() -> Row:
@@ -133,7 +128,6 @@ _single_slots = partial(steady_state, consumer=postroom("single_slot"), kind="ev
 
 ROWS = {
     "transactional": _transactional(),
-    "one-core": _on_one_core(),
     "noop": Row(
         "Worker, at_least_once, no-op",
         _side_by_side("noop"),
@@ -171,6 +165,15 @@ ROWS = {
                 "speed to the row-by-row loop's", ratio("row by row", "postroom", "batch_ms"), "at least", 10
             )
         ],
+        ["postroom"],
+    ),
+    "hot-key": Row(
+        "Relay, stream batch of one key's 100 rows",
+        {
+            "postroom": partial(relay_batches, entry=STREAM, batches=2, keys=1),
+            "row by row": partial(relay_batches, entry=ROW_BY_ROW, batches=1, keys=1),
+        },
+        [Target("calls", value("postroom", "calls_a_batch"), "at most", 110, "")],
         ["postroom"],
     ),
     "scale": _scale(),

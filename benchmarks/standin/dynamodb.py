@@ -49,7 +49,7 @@ class Table:
 class DynamoDB:
     def __init__(self) -> None:
         self.tables: dict[str, Table] = {}
-        self.actions: Counter[str] = Counter()  # inside transactions, by kind and table
+        self.write_units: Counter[str] = Counter()  # by table, as if every item were under 1 KB
 
     def _table(self, name: str) -> Table:
         if name not in self.tables:
@@ -80,6 +80,7 @@ class DynamoDB:
         if (objection := self._objection(request)) is not None:
             raise Refused("ConditionalCheckFailedException", **objection)
         self._apply(kind, request)
+        self.write_units[request["TableName"]] += 1
         return {}
 
     def put_item(self, request: Json) -> Json:
@@ -103,7 +104,7 @@ class DynamoDB:
             raise Refused("TransactionCanceledException", CancellationReasons=reasons)
         for kind, each in actions:
             self._apply(kind, each)
-            self.actions[f"{kind} {each['TableName']}"] += 1
+            self.write_units[each["TableName"]] += 2
         return {}
 
     def batch_get_item(self, request: Json) -> Json:

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 
 import orjson
 
+from benchmarks.standin.cloudformation import described_stack
 from benchmarks.standin.delay import DelayLine
 from benchmarks.standin.dynamodb import DynamoDB, Table
 from benchmarks.standin.errors import Json, Refused, Unsupported
@@ -51,6 +52,7 @@ class Services:
         self._queue = queue = Queue(time.monotonic)
         self._dynamodb = dynamodb = DynamoDB()
         self._topic = Topic()
+        self._outputs: dict[str, str] = {}
         self._line = DelayLine()
         self._polls: deque[_Poll] = deque()
         self._calls: Counter[str] = Counter()
@@ -75,7 +77,7 @@ class Services:
         }
 
     def serve(self, transport: asyncio.Transport, target: str, body: bytes) -> None:
-        """`target` is the X-Amz-Target header, which SNS's requests lack."""
+        """`target` is the X-Amz-Target header, which the requests of SNS and CloudFormation lack."""
         arrived = time.monotonic()
         prefix, _, operation = target.partition(".")
         if prefix == "StandIn":
@@ -85,6 +87,9 @@ class Services:
             if not (target or body):
                 self._calls["s3.ListObjectsV2"] += 1
                 reply = _http(b"<ListBucketResult/>")  # This is all that it knows of S3.
+            elif not target and body.startswith(b"Action=DescribeStacks&"):
+                self._calls["cloudformation.DescribeStacks"] += 1
+                reply = _http(described_stack(self._outputs))
             elif not target:
                 form = dict(parse_qsl(body.decode()))
                 self._calls[f"sns.{form['Action']}"] += 1
@@ -131,6 +136,9 @@ class Services:
     def _on_create_table(self, name: str, keys: list[str], index_keys: list[str]) -> None:
         self._dynamodb.tables[name] = Table(keys, index_keys)
 
+    def _on_deploy(self, outputs: dict[str, str]) -> None:
+        self._outputs = outputs
+
     def _on_put_items(self, table: str, items: list[Json]) -> None:
         for item in items:
             self._dynamodb.tables[table].put(item)
@@ -164,7 +172,7 @@ class Services:
             "replies": self._line.sent,
             "overshoot": self._line.overshoot,
             "calls": self._calls,
-            "actions": self._dynamodb.actions,
+            "write_units": self._dynamodb.write_units,
             "faults": list(self._faults),
             "open_polls": len(self._polls),
             "waiting": queue.waiting,

@@ -16,16 +16,28 @@ from typing import Any
 import boto3
 from botocore.config import Config
 
-from benchmarks.subjects.inbox_calls import handle_once
+from benchmarks.subjects.inbox_calls import handle_once, read_key_states
 from benchmarks.subjects.job import CLIENT_OPTIONS, HANDLERS, QUEUE_URL, work
 
+Envelope = dict[str, Any]
 
-def consume(sqs: Any, url: str, handle: Callable[[dict[str, Any]], None], *, batched: bool) -> None:
+
+def consume(
+    sqs: Any,
+    url: str,
+    handle: Callable[[Envelope], None],
+    *,
+    batched: bool,
+    prepare: Callable[[list[Envelope]], None] | None = None,
+) -> None:
     while True:
         reply = sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10, WaitTimeSeconds=20)
         handled: list[dict[str, str]] = []
-        for message in reply.get("Messages", ()):
-            handle(json.loads(message["Body"]))
+        envelopes = [json.loads(each["Body"]) for each in reply.get("Messages", ())]
+        if prepare and envelopes:
+            prepare(envelopes)
+        for message, envelope in zip(reply.get("Messages", ()), envelopes, strict=True):
+            handle(envelope)
             if batched:
                 handled.append({"Id": str(len(handled)), "ReceiptHandle": message["ReceiptHandle"]})
             else:
@@ -34,16 +46,19 @@ def consume(sqs: Any, url: str, handle: Callable[[dict[str, Any]], None], *, bat
             sqs.delete_message_batch(QueueUrl=url, Entries=handled)
 
 
-def _only_work(envelope: dict[str, Any]) -> None:
+def _only_work(envelope: Envelope) -> None:
     work(envelope["data"]["number"])
 
 
 def main(style: str) -> None:
     config, url = Config(**CLIENT_OPTIONS), os.environ[QUEUE_URL]
-    handle: Callable[[dict[str, Any]], None] = _only_work
+    loop = partial(
+        consume, boto3.client("sqs", config=config), url, handle=_only_work, batched=style != "plain"
+    )
     if style == "transactional":
-        handle = partial(handle_once, boto3.client("dynamodb", config=config), url.endswith(".fifo"))
-    loop = partial(consume, boto3.client("sqs", config=config), url, handle, batched=style != "plain")
+        dynamodb, ordered = boto3.client("dynamodb", config=config), url.endswith(".fifo")
+        prepare = partial(read_key_states, dynamodb) if ordered else None
+        loop = partial(loop, handle=partial(handle_once, dynamodb, ordered), prepare=prepare)
     for _ in range(HANDLERS):
         threading.Thread(target=loop).start()
 

@@ -1,9 +1,13 @@
 """The least that a function over postroom's libraries does before its first event."""
 
-import boto3
-from aws_lambda_powertools import Logger, Metrics
-from aws_lambda_powertools.utilities.idempotency import IdempotencyConfig
-from pydantic import BaseModel
+import gc
+
+gc.disable()  # postroom pauses the collector while it starts, so the script does too.
+
+import boto3  # noqa: E402
+from aws_lambda_powertools import Logger, Metrics  # noqa: E402
+from aws_lambda_powertools.utilities.idempotency import IdempotencyConfig  # noqa: E402
+from pydantic import BaseModel  # noqa: E402
 
 
 class OrderPlaced(BaseModel):
@@ -15,3 +19,5 @@ logger = Logger(service="script")
 metrics = Metrics(namespace="script")
 idempotency = IdempotencyConfig()
 dynamodb = boto3.client("dynamodb")
+gc.freeze()
+gc.enable()

@@ -1,4 +1,4 @@
-"""The two DynamoDB calls of a transactional handler that succeeds, written out with no library."""
+"""The DynamoDB calls of a transactional handler that succeeds, written out with no library."""
 
 import secrets
 import time
@@ -12,6 +12,11 @@ _IN_TURN = (
     "(attribute_not_exists(#sequence) OR #epoch <> :epoch OR #sequence < :sequence)"
 )
 _NAMES = {"#turn": "turn", "#sequence": "sequence", "#epoch": "epoch"}
+
+
+def read_key_states(dynamodb: Any, envelopes: list[dict[str, Any]]) -> None:
+    keys = [{"pk": {"S": f"loop#key={key}"}} for key in {each["partitionkey"] for each in envelopes}]
+    dynamodb.batch_get_item(RequestItems={"inbox": {"Keys": keys, "ConsistentRead": True}})
 
 
 def handle_once(dynamodb: Any, ordered: bool, envelope: dict[str, Any]) -> None:
@@ -38,10 +43,7 @@ def handle_once(dynamodb: Any, ordered: bool, envelope: dict[str, Any]) -> None:
         }
     running = record | {"status": {"S": "running"}, "token": token, "lease_ms": {"N": str(now + 30_000)}}
     claim = _OLD | {"Item": running, "ConditionExpression": "attribute_not_exists(pk)"}
-    if ordered:
-        dynamodb.transact_write_items(TransactItems=[{"Put": claim}, {"ConditionCheck": in_turn}])
-    else:
-        dynamodb.put_item(**claim)
+    dynamodb.put_item(**claim)
 
     work(data["number"])
 

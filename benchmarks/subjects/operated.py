@@ -12,7 +12,7 @@ HANDLER = "ordered"
 
 class _Alone(ops.Deployment):
     def neighbours(self) -> list[ops.Deployment]:
-        return []  # The stand-in has no CloudFormation.
+        return []  # The stand-in has no other stack.
 
 
 def deployment_from_environment() -> ops.Deployment:

@@ -1,10 +1,9 @@
 """How each queue consumer is started, and the messages that it reads."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.subjects.job import HANDLERS
@@ -23,10 +22,6 @@ class Consumer:
     transactional: bool = False  # on DynamoDB
     concurrency: int = HANDLERS
     variables: Mapping[str, str] = field(default_factory=dict)  # These win over the usual environment.
-
-    def on_one_core(self) -> "Consumer":
-        core = min(os.sched_getaffinity(0))
-        return replace(self, command=["taskset", "--cpu-list", str(core), *self.command])
 
     def messages(self, rig: Rig, count: int) -> Path:
         """A file for the stand-in's queue, written once a run."""

@@ -11,13 +11,10 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.trials.cold_start import cold_start
-from benchmarks.trials.consumers import Consumer
 from benchmarks.trials.rig import NOWHERE, ROOT, Metrics, Rig, require
-from benchmarks.trials.workers import steady_state
 
-EARLIER = "82a9764"  # the last commit without async handlers, middleware and headers
-_STARTS = 16
-_WINDOWS = 2
+FIRST_RELEASE = "cc69dfb"
+BEFORE_ASYNC = "82a9764"  # the last commit without async handlers, middleware and headers
 
 
 @cache
@@ -30,7 +27,7 @@ def source_of(commit: str | None, rig: Rig) -> Path:
         shutil.copytree(ROOT / "src", folder, ignore=shutil.ignore_patterns("__pycache__"))
     compileall.compile_dir(folder, quiet=1)
     command = [sys.executable, "-c", "import postroom; print(postroom.__file__)"]
-    variables = rig.environment(NOWHERE) | _first_on_the_path(folder)
+    variables = replace(rig, source=folder).environment(NOWHERE)
     found = subprocess.check_output(command, cwd=rig.scratch, env=variables, text=True).strip()
     require(Path(found).is_relative_to(folder), f"the installed postroom, {found}, hides that in {folder}")
     return folder
@@ -44,49 +41,31 @@ def _extract(tree: str, folder: Path) -> None:
 
 
 @cache
-def _earlier_shop(scratch: Path) -> Path:
-    """A folder with the shop as it was then, since today's uses what the earlier source lacks."""
-    _extract(f"{EARLIER}:functions", (folder := scratch / "earlier-shop") / "functions")
+def _shop_of(commit: str, scratch: Path) -> Path:
+    _extract(f"{commit}:functions", (folder := scratch / f"shop-{commit}") / "functions")
     compileall.compile_dir(folder, quiet=1)
     return folder
 
 
-def _first_on_the_path(source: Path) -> dict[str, str]:
-    return {"PYTHONPATH": f"{source}:{ROOT}"}
+def cold_start_of_shop(rig: Rig, commit: str) -> Metrics:
+    """That commit's shop, since today's uses what its source lacks, on today's asset and the rig's source."""
+    assert rig.source is not None
+    return {"ms": cold_start(rig, "postroom.consume.entry", rig.source, _shop_of(commit, rig.scratch))[0]}
 
 
-def _in_turns(rig: Rig, turns: int, measure: Callable[[Rig, Path], Metrics]) -> tuple[Metrics, Metrics]:
-    """The medians of today's source and of the earlier one. Each goes first in every other turn."""
-    today: list[Metrics] = []
-    earlier: list[Metrics] = []
+def on_both_sources(
+    rig: Rig, commit: str, trial: Callable[[Rig], Metrics], metric: str, turns: int
+) -> Metrics:
+    """The medians of one time, in milliseconds, on each source. Each goes first in every other turn."""
     plain = Rig(rig.scratch)  # The earlier source is never profiled.
-    sides = [(today, rig, source_of(None, plain)), (earlier, plain, source_of(EARLIER, plain))]
+    sides = {
+        "today_ms": replace(rig, source=source_of(None, plain)),
+        "earlier_ms": replace(plain, source=source_of(commit, plain)),
+    }
+    measured: dict[str, list[Metrics]] = {side: [] for side in sides}
     for turn in range(turns):
-        for measured, its_rig, source in reversed(sides) if turn % 2 else sides:
-            measured.append(measure(its_rig, source))
-    return _medians(today), _medians(earlier)
-
-
-def _medians(measured: list[Metrics]) -> Metrics:
-    return {name: statistics.median(each[name] for each in measured) for name in measured[0]}
-
-
-def cold_starts_of_both(rig: Rig) -> Metrics:
-    """The earlier shop on today's asset, with each source in the place of the asset's own postroom."""
-
-    def measure(rig: Rig, source: Path) -> Metrics:
-        return {"ms": cold_start(rig, "postroom.consume.entry", source, _earlier_shop(rig.scratch))[0]}
-
-    today, earlier = _in_turns(rig, _STARTS, measure)
-    return {"today_ms": today["ms"], "earlier_ms": earlier["ms"]}
-
-
-def cpu_of_both(rig: Rig, consumer: Consumer) -> Metrics:
-    """A worker's CPU time for each no-op message, on each source."""
-
-    def measure(rig: Rig, source: Path) -> Metrics:
-        return steady_state(rig, replace(consumer, variables=_first_on_the_path(source)))
-
-    today, earlier = _in_turns(rig, _WINDOWS, measure)
-    strain = {name: max(today[name], earlier[name]) for name in today if name.startswith("standin_")}
-    return strain | {"today_ms": today["cpu_ms"], "earlier_ms": earlier["cpu_ms"]}
+        for side in reversed(sides) if turn % 2 else sides:
+            measured[side].append(trial(sides[side]))
+    every = [each for side in measured.values() for each in side]
+    strain = {name: max(each[name] for each in every) for name in every[0] if name.startswith("standin_")}
+    return strain | {side: statistics.median(each[metric] for each in measured[side]) for side in sides}

@@ -1,4 +1,4 @@
-"""A relay on batches of outbox rows, each of a different key whose previous row has been sent."""
+"""A relay on batches of outbox rows, which are spread evenly over keys whose previous row has been sent."""
 
 from benchmarks.standin.control import stand_in
 from benchmarks.standin.errors import Json
@@ -14,8 +14,8 @@ from postroom.storage.outgoing import Outgoing
 STREAM = "postroom.relay.entry.on_stream"
 POLLING = "postroom.relay.entry.on_schedule"
 ROW_BY_ROW = "benchmarks.subjects.row_by_row_relay.handle"
-_KEYS = 100
-_WARM_UP_KEYS = 20
+_ROWS = 100
+_WARM_UP_ROWS = 20
 
 
 def _rows(first: int, count: int) -> list[Json]:
@@ -35,22 +35,27 @@ def _stream_record(row: Json, number: int, *, with_image: bool) -> Json:
     return {"eventName": "INSERT", "dynamodb": change | ({"NewImage": row} if with_image else {})}
 
 
-def relay_batches(rig: Rig, entry: str, batches: int, sent_rows: int = 0) -> Metrics:
+def relay_batches(rig: Rig, entry: str, batches: int, sent_rows: int = 0, keys: int = _ROWS) -> Metrics:
     with stand_in() as aws:
         create_tables(aws)
         history = [_sent(row) for first in range(0, sent_rows, 10) for row in _rows(first, 10)]
         aws.ask("put_items", table="outbox", items=history)
         first, expected = sent_rows, dict[str, int]()
         with function(rig, aws, entry, WIRING.environment() | {env.SERVICE: WIRING.service}) as relay:
-            for keys in (_WARM_UP_KEYS, *[_KEYS] * batches):
-                earlier, pending = zip(*(_rows(first + 2 * n, 2) for n in range(keys)), strict=True)
-                first += 2 * keys
-                aws.ask("put_items", table="outbox", items=[*map(_sent, earlier), *pending])
+            for size in (_WARM_UP_ROWS, *[_ROWS] * batches):
+                earlier, pending = [], []
+                for _ in range(min(keys, size)):
+                    sent, *unsent = rows = _rows(first, 1 + size // min(keys, size))
+                    earlier.append(_sent(sent))
+                    pending += unsent
+                    first += len(rows)
+                aws.ask("put_items", table="outbox", items=earlier + pending)
                 records = [
                     _stream_record(row, n, with_image=entry == ROW_BY_ROW) for n, row in enumerate(pending)
                 ]
-                relay.invoke({} if entry == POLLING else {"Records": records}, timed=keys == _KEYS)
+                relay.invoke({} if entry == POLLING else {"Records": records}, timed=size == _ROWS)
                 expected |= {row["id"]["S"]: 1 for row in pending}
                 require(not aws.snapshot()["indexed"]["outbox"], "rows were left pending")
-        require(aws.ask("published") == expected, "a row was not published exactly once")
+        require((published := aws.ask("published")) == expected, "a row was not published exactly once")
+        require(keys > 1 or list(published) == list(expected), "a key's rows were published out of order")
         return relay.metrics()

@@ -64,6 +64,7 @@ class Subject:
 class Rig:
     scratch: Path
     profiler: Callable[[], Sequence[str]] | None = None  # gives a command to run each subject under
+    source: Path | None = None  # a folder with the `postroom` package to use instead of the installed one
 
     def environment(self, endpoint: str) -> dict[str, str]:
         """Nothing is inherited, so no subject can find an account, a proxy or another endpoint."""
@@ -71,7 +72,7 @@ class Rig:
             "PATH": os.defpath,
             "HOME": str(self.scratch),
             "TMPDIR": str(self.scratch),
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": f"{self.source}:{ROOT}" if self.source else str(ROOT),
             "AWS_ENDPOINT_URL": endpoint,
             "AWS_CA_BUNDLE": certificates().authority,
             "AWS_ACCESS_KEY_ID": "testing",

@@ -16,6 +16,7 @@ from benchmarks.trials.rig import Metrics, Rig, Subject, require, wait_until
 
 # The warm-up and the measured window, in seconds. Skewed jobs take a long job's time to mix.
 _SECONDS = {"noop": (0.75, 2.0), "even": (0.75, 2.0), "skewed": (1.5, 3.0), "slow": (2.0, 6.0)}
+_WRITES = ("dynamodb.PutItem", "dynamodb.UpdateItem", "dynamodb.TransactWriteItems")
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ def _window(
     require(handled and deleted, "nothing was handled inside the window")
     metrics = strain((before, after)) | {
         "per_second": handled / (stop - start),
+        "ms_a_message": 1000 * (stop - start) / handled,
         "deleted_per_second": deleted / (stop - start),
         "cpu_ms": 1000 * (cpu_after - cpu_before) / handled,
         "sqs_calls": (_calls(after, "sqs") - _calls(before, "sqs")) / deleted,
@@ -116,7 +118,8 @@ def _window(
     if consumer.transactional:
         # Over the whole run, where no message is half done.
         metrics["dynamodb_calls"] = _calls(last, "dynamodb") / last["deleted"]
-        metrics["transaction_actions"] = sum(last["actions"].values()) / last["deleted"]
+        metrics["dynamodb_writes"] = sum(last["calls"].get(each, 0) for each in _WRITES) / last["deleted"]
+        metrics["inbox_write_units"] = last["write_units"]["inbox"] / last["deleted"]
     return metrics
 
 

@@ -13,7 +13,7 @@ from benchmarks.rows import async_handlers, postgres
 from benchmarks.rows.dynamodb import BATCHED, ROWS
 from benchmarks.trials.consumers import PEER_CONSUMERS
 from benchmarks.trials.deployment import envelope
-from benchmarks.trials.earlier_source import EARLIER, source_of
+from benchmarks.trials.earlier_source import BEFORE_ASYNC, source_of
 from benchmarks.trials.ledger import Ledger
 from benchmarks.trials.rig import ROOT, Rig, TrialFailed
 from benchmarks.trials.sql_relays import require_once_and_in_order
@@ -36,7 +36,7 @@ def test_the_unrounded_median_decides(shares: list[float], cells: list[str]) -> 
     assert [cell.strip() for cell in line.split("|")[4:7]] == cells
 
 
-@pytest.mark.parametrize("store", ["dynamodb", "postgres", "async", "streams"])
+@pytest.mark.parametrize("store", ["dynamodb", "postgres", "async", "streams", "first-release"])
 def test_the_page_has_the_stored_figures_and_only_the_terminal_judges_them(store: str) -> None:
     results = json.loads((ROOT / "benchmarks/results.json").read_text())[store]
     page = (ROOT / "docs/performance.md").read_text()
@@ -77,7 +77,7 @@ def test_a_source_that_is_slower_than_the_earlier_one_misses() -> None:
 
 
 def test_the_earlier_source_comes_from_the_history(tmp_path: Path) -> None:
-    consume = source_of(EARLIER, Rig(tmp_path)) / "postroom/consume"
+    consume = source_of(BEFORE_ASYNC, Rig(tmp_path)) / "postroom/consume"
     assert ((consume / "invoker.py").exists(), (consume / "event_loop.py").exists()) == (True, False)
     with pytest.raises(TrialFailed, match="whole history"):
         source_of("0" * 40, Rig(tmp_path))

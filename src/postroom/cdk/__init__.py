@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from postroom.cdk.brokers import KafkaCluster, MqBroker, MskCluster
+    from postroom.cdk.capacity import Capacity
     from postroom.cdk.database import Database
     from postroom.cdk.messaging import Messaging
     from postroom.cdk.sizes import Size
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from postroom.cdk.stack import ServiceStack
 
 __all__ = [
+    "Capacity",
     "Database",
     "DeployedService",
     "KafkaCluster",
@@ -23,6 +25,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Capacity": "capacity",
     "Database": "database",
     "DeployedService": "sources",
     "KafkaCluster": "brokers",

@@ -20,6 +20,7 @@ from constructs import Construct, IConstruct
 
 from postroom.cdk.alarms import make_alarms
 from postroom.cdk.brokers import KafkaCluster, MqBroker, MskCluster
+from postroom.cdk.capacity import Capacity
 from postroom.cdk.code import ServiceCode
 from postroom.cdk.connection_budget import describe_peak
 from postroom.cdk.dashboard import make_dashboard
@@ -77,6 +78,8 @@ class Messaging(Construct):
         stream_parallelism: Relay invocations for each stream shard, from 1 to 10.
         high_throughput: Whether the FIFO quotas apply to each ordering key, instead of to the topic and each
             queue. SNS can't switch back.
+        capacity: A `Capacity` by a table's declared name, or for "postroom-outbox" or "postroom-inbox". A
+            table without one is on demand.
         tables: Existing tables to use instead of new ones, by declared name.
         sources: What handlers read from in this stage. Another service's name maps to its `Messaging` or a
             `DeployedService`. A handler's name maps to a CDK queue, topic, bucket, event bus, Kinesis stream
@@ -122,6 +125,7 @@ class Messaging(Construct):
         index_shards: int = ServiceConfig.index_shards,
         stream_parallelism: int = 1,
         high_throughput: bool = False,
+        capacity: Mapping[str, Capacity] | None = None,
         tables: Mapping[str, dynamodb.ITable] | None = None,
         sources: "Mapping[str, BoundSource | Messaging] | None" = None,
         sizes: Mapping[str, Size] | None = None,
@@ -160,7 +164,7 @@ class Messaging(Construct):
                 Annotations.of(self).add_info_v2("postroom:connections", peak)
             network = Network(self, vpc, cluster, subnets, details)
             self._resources = resources = Resources(
-                self, declaration, settings, tables or {}, encryption_key, details
+                self, declaration, settings, tables or {}, capacity or {}, encryption_key, details
             )
             self._as_source = DeployedService(
                 topic_arn=resources.config.topic,

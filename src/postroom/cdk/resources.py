@@ -1,6 +1,6 @@
 """What all of a service's processes share: its store, tables, topic, payload bucket and key."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +11,7 @@ from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
+from postroom.cdk.capacity import INBOX, OUTBOX, Capacity, check_capacity
 from postroom.cdk.database import DatabaseDetails
 from postroom.cdk.database_access import DatabaseAccess
 from postroom.cdk.policy import acknowledge, for_aws_service
@@ -39,10 +40,12 @@ class Resources:
         declaration: Declaration,
         settings: Settings,
         existing_tables: Mapping[str, dynamodb.ITable],
+        capacity: Mapping[str, Capacity],
         encryption_key: kms.IKey | None,
         database: DatabaseDetails | None,
     ) -> None:
         require_known(existing_tables, declaration.tables, "tables", "a declared table")
+        _check_capacities(capacity, declaration, existing_tables)
         self.settings = settings
         self.announced = announced_handlers(declaration)
         self._admitted: set[str] = set()
@@ -58,11 +61,11 @@ class Resources:
         )
         new_table = partial(make_table, scope, key=encryption_key, removal_policy=settings.removal_policy)
         self.database = DatabaseAccess(scope, declaration.name, database) if database else None
-        own_tables = [] if database else self._make_outbox_and_inbox(new_table)
+        own_tables = [] if database else self._make_outbox_and_inbox(new_table, capacity)
         self.tables: dict[str, dynamodb.ITable] = {
             name: checked_table(table, existing_tables[name])
             if name in existing_tables
-            else new_table(f"Table-{table.name}", table.keys, table.indexes)
+            else new_table(f"Table-{table.name}", table.keys, table.indexes, capacity.get(name))
             for name, table in declaration.tables.items()
         }
         self.topic = sns.Topic(
@@ -112,13 +115,15 @@ class Resources:
             statement = for_aws_service(aws_service, ["kms:Decrypt", "kms:GenerateDataKey*"], "*")
             self.key.add_to_resource_policy(statement)
 
-    def _make_outbox_and_inbox(self, new_table: Callable[..., dynamodb.Table]) -> list[dynamodb.Table]:
+    def _make_outbox_and_inbox(
+        self, new_table: Callable[..., dynamodb.Table], capacity: Mapping[str, Capacity]
+    ) -> list[dynamodb.Table]:
         own_table = partial(new_table, projection=dynamodb.ProjectionType.KEYS_ONLY, ttl=schema.TTL_ATTRIBUTE)
         stream = dynamodb.StreamViewType.KEYS_ONLY if self.settings.relay == "stream" else None
-        self.outbox = own_table(
-            "Outbox", schema.OUTBOX_KEYS, {schema.PENDING_INDEX: schema.PENDING_KEYS}, stream=stream
-        )
-        self.inbox = own_table("Inbox", schema.INBOX_KEYS, {schema.ATTENTION_INDEX: schema.ATTENTION_KEYS})
+        pending = {schema.PENDING_INDEX: schema.PENDING_KEYS}
+        attention = {schema.ATTENTION_INDEX: schema.ATTENTION_KEYS}
+        self.outbox = own_table("Outbox", schema.OUTBOX_KEYS, pending, capacity.get(OUTBOX), stream=stream)
+        self.inbox = own_table("Inbox", schema.INBOX_KEYS, attention, capacity.get(INBOX))
         return [self.outbox, self.inbox]
 
     def _bucket(self, scope: Construct) -> s3.Bucket:
@@ -140,3 +145,15 @@ class Resources:
         )
         acknowledge(bucket, "S1", "Access logs need a second bucket, which is the account owner's to choose.")
         return bucket
+
+
+def _check_capacities(
+    given: Mapping[str, Capacity], declaration: Declaration, existing: Container[str]
+) -> None:
+    has_indexes = {} if declaration.store else {OUTBOX: True, INBOX: True}
+    has_indexes |= {
+        name: bool(each.indexes) for name, each in declaration.tables.items() if name not in existing
+    }
+    require_known(given, has_indexes, "capacity", "a table that this construct makes")
+    for name, capacity in given.items():
+        check_capacity(name, capacity, has_indexes=has_indexes[name])

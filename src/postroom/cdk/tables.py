@@ -1,6 +1,7 @@
 """DynamoDB tables: made from declared keys, or checked against them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from aws_cdk import RemovalPolicy, Stack
@@ -8,10 +9,13 @@ from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_kms as kms
 from constructs import Construct
 
+from postroom.cdk.capacity import Capacity, least_and_most
 from postroom.model.table import KeyAttribute, Table
 
 Keys = Sequence[KeyAttribute]
+_Scale = Callable[..., dynamodb.IScalableTableAttribute]
 
+_TARGET_USE_PERCENT = 70
 _TYPES = {
     "S": dynamodb.AttributeType.STRING,
     "N": dynamodb.AttributeType.NUMBER,
@@ -24,6 +28,7 @@ def make_table(
     id: str,
     keys: Keys,
     indexes: Mapping[str, Keys],
+    capacity: Capacity | None,
     *,
     key: kms.IKey | None,
     removal_policy: RemovalPolicy,
@@ -31,11 +36,15 @@ def make_table(
     ttl: str | None = None,
     stream: dynamodb.StreamViewType | None = None,
 ) -> dynamodb.Table:
+    capacity = capacity or Capacity()
     table = dynamodb.Table(
         scope,
         id,
         **_key_options(keys),
-        billing_mode=dynamodb.BillingMode.PAY_PER_REQUEST,
+        **_throughput_options(capacity),
+        billing_mode=dynamodb.BillingMode.PROVISIONED
+        if capacity.reads
+        else dynamodb.BillingMode.PAY_PER_REQUEST,
         point_in_time_recovery_specification=dynamodb.PointInTimeRecoverySpecification(
             point_in_time_recovery_enabled=True
         ),
@@ -44,11 +53,37 @@ def make_table(
         stream=stream,
         removal_policy=removal_policy,
     )
+    _autoscale(capacity, table.auto_scale_read_capacity, table.auto_scale_write_capacity)
+    of_each_index = capacity.indexes or capacity
     for name, index_keys in indexes.items():
-        table.add_global_secondary_index(
-            index_name=name, projection_type=projection, **_key_options(index_keys)
+        given = _key_options(index_keys) | _throughput_options(of_each_index)
+        table.add_global_secondary_index(index_name=name, projection_type=projection, **given)
+        _autoscale(
+            of_each_index,
+            partial(table.auto_scale_global_secondary_index_read_capacity, name),
+            partial(table.auto_scale_global_secondary_index_write_capacity, name),
         )
     return table
+
+
+def _throughput_options(capacity: Capacity) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    if capacity.reads and capacity.writes:
+        given["read_capacity"], _ = least_and_most(capacity.reads)
+        given["write_capacity"], _ = least_and_most(capacity.writes)
+    if capacity.warm_reads or capacity.warm_writes:
+        given["warm_throughput"] = dynamodb.WarmThroughput(
+            read_units_per_second=capacity.warm_reads, write_units_per_second=capacity.warm_writes
+        )
+    return given
+
+
+def _autoscale(capacity: Capacity, scale_reads: _Scale, scale_writes: _Scale) -> None:
+    for units, scale in ((capacity.reads, scale_reads), (capacity.writes, scale_writes)):
+        least, most = least_and_most(units or 0)
+        if least < most:
+            scaled = scale(min_capacity=least, max_capacity=most)
+            scaled.scale_on_utilization(target_utilization_percent=_TARGET_USE_PERCENT)
 
 
 def _key_options(keys: Keys) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import sys
 
+from postroom.util.garbage_collector import collector_paused
+
 
 def main() -> None:
     # Each branch imports only what it needs: the health check runs every few seconds on a small task.
@@ -15,7 +17,8 @@ def main() -> None:
 
             sys.exit(run_process(sys.argv[1:]))
     try:
-        from postroom.cli.app import run
+        with collector_paused():
+            from postroom.cli.app import run
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in ("typer", "rich"):
             raise

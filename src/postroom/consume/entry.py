@@ -1,53 +1,23 @@
-"""The Lambda handler of every `@app.function` and `@app.consumer`. Deployed stacks name `handle`."""
+"""The Lambda handler of every `@app.function` and `@app.consumer`. Deployed stacks name `handle`.
 
-import gc
-import inspect
+It imports the rest only when it is needed, so that the imports can run with the garbage collector paused.
+"""
+
 import os
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 from postroom.config import env
-from postroom.runtime import Runtime
-from postroom.service.app import declaration_of
-from postroom.service.handlers import Handler
-from postroom.service.loading import load_deployed_service
-from postroom.telemetry import otel
-
-
-def current_target() -> Callable[[Any, Any], Any]:
-    """The callable that takes this Lambda's events."""
-    function = declaration_of(load_deployed_service()).find(env.required(env.HANDLER))
-    if not isinstance(function, Handler):
-        return function.call
-    urls = env.required(env.QUEUE_URL), env.required(env.DEAD_LETTER_URL)
-    return _host(function, Runtime.from_environment(function.service, function.store), *urls)
-
-
-@lru_cache(maxsize=32)
-def _host(
-    handler: Handler, runtime: Runtime, queue_url: str, dead_letter_url: str
-) -> Callable[[Any, Any], Any]:
-    # These are imported here, so that a plain function's cold start doesn't pay for the pipeline.
-    from postroom.consume.context import ConsumerContext
-    from postroom.consume.lambda_host import LambdaHost
-
-    return LambdaHost(ConsumerContext(handler, runtime, queue_url, dead_letter_url))
+from postroom.util.garbage_collector import collector_paused
 
 
 def handle(event: Any, context: Any) -> Any:
-    with otel.invocation(context):
-        result = current_target()(event, context)
-        if inspect.isawaitable(result):  # It is an async `@app.function`.
-            from postroom.consume.event_loop import LoopRun
+    from postroom.consume.invocation import invoke
 
-            return LoopRun(env.required(env.HANDLER), result).result()
-        return result
+    return invoke(event, context)
 
 
 if os.environ.get(env.HANDLER):
-    # Lambda's initialisation is the time to import the service, and to make the client that it will need.
-    current_target()
-    _declared = declaration_of(load_deployed_service())
-    Runtime.from_environment(_declared.name, _declared.store).store.warm_up()
-    gc.freeze()  # What the imports made lives for good, so the collector need not search it again.
+    with collector_paused():
+        from postroom.consume.invocation import warm_up
+
+        warm_up()

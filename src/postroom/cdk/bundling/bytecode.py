@@ -10,7 +10,7 @@ def compile_folder(folder: Path, target: Target) -> str:
     """Compile every module. Returns the compiler's complaints, if it has any."""
     done = subprocess.run(
         [
-            *(target.interpreter, "-I", "-S", "-W", "ignore", "-m", "compileall", "-q", "-f"),
+            *(target.interpreter, "-I", "-S", "-W", "ignore", "-m", "compileall", "-q", "-f", "-j", "0"),
             # Zipping resets file times, which would make ordinary byte code look stale.
             "--invalidation-mode=unchecked-hash",
             *("-s", str(folder), str(folder)),
