@@ -128,7 +128,8 @@ def _figures(results: Results, summary: str) -> str:
 def figures(results: Results) -> str:
     """The report for the terminal, which sets each measure beside its target."""
     seconds = ", ".join(f"{name} {row['seconds']}" for name, row in results["rows"].items())
-    return f"{_figures(results, targets_table(results))}\n\nThe longest repeat of each row, in seconds: {seconds}."
+    figures = _figures(results, targets_table(results))
+    return f"{figures}\n\nThe longest repeat of each row, in seconds: {seconds}."
 
 
 def with_figures(page: str, group: str, results: Results) -> str:

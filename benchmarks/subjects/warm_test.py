@@ -1,4 +1,4 @@
-"""A user's test with a sandbox, run again and again. It answers with the seconds of each run but the first."""
+"""A user's test with a sandbox, repeated. It answers with the seconds of each run but the first."""
 
 import os
 import time

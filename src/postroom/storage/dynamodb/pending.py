@@ -2,7 +2,6 @@
 
 import random
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
@@ -24,6 +23,7 @@ _PENDING = "attribute_exists(#shard)"
 # A transaction spends twice the write units on each KB of each row, so only a busy key's small rows get one.
 _LEAST_MARKED_TOGETHER = 10
 _LARGEST_MARKED_TOGETHER = 4 * KIB
+_CALLS_AT_ONCE = 34  # A full wave's 100 marks then take three round trips.
 
 
 class PendingRows:
@@ -61,16 +61,16 @@ class PendingRows:
         return min(map(Position.of, takewhile(lambda item: "shard" in item, items)), default=start)
 
     def all_due(self, until_ms: int) -> Iterator[list[tuple[Position, int]]]:
-        """Every shard's due rows, a page from each in turn, so that one shard's backlog starves no other."""
+        """Every shard's due rows, a page from each at a time, so that one shard's backlog starves no other."""
         # One more shard is visited in rotation, to find rows written before their number was lowered.
         visiting = int(time.time() // MINUTE) % MAX_INDEX_SHARDS
         shards = list({*range(self._tables.config.index_shards), visiting})
         random.SystemRandom().shuffle(shards)
-        readers = deque(self.due_pages(shard, until_ms) for shard in shards)
+        readers = [self.due_pages(shard, until_ms) for shard in shards]
         while readers:
-            if (page := next(reader := readers.popleft(), None)) is not None:
-                yield page
-                readers.append(reader)
+            pages = parallel_map(lambda reader: next(reader, None), readers)
+            readers = [reader for reader, page in zip(readers, pages, strict=True) if page is not None]
+            yield [entry for page in pages for entry in page or ()]
 
     def due_pages(self, shard: int, until_ms: int) -> Iterator[list[tuple[Position, int]]]:
         """One shard's pending rows and their due times, oldest first, from the index, which can lag."""
@@ -108,7 +108,7 @@ class PendingRows:
         for run in runs:
             marks = [self._update_of(row, update, values, _PENDING) for row in run]
             calls += [marks] if _is_worth_a_transaction(run) else [[each] for each in marks]
-        parallel_map(self._apply_each, calls)
+        parallel_map(self._apply_each, calls, _CALLS_AT_ONCE)
 
     def _apply_each(self, updates: Sequence[WriteItem]) -> None:
         """Apply the updates in one call, or singly if a racing relay has made some of them needless."""
