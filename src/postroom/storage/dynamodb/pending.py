@@ -61,7 +61,7 @@ class PendingRows:
         return min(map(Position.of, takewhile(lambda item: "shard" in item, items)), default=start)
 
     def all_due(self, until_ms: int) -> Iterator[list[tuple[Position, int]]]:
-        """Every shard's due rows, a page from each at a time, so that one shard's backlog starves no other."""
+        """Every shard's due rows, a page of each at a time, so that no shard's backlog starves another."""
         # One more shard is visited in rotation, to find rows written before their number was lowered.
         visiting = int(time.time() // MINUTE) % MAX_INDEX_SHARDS
         shards = list({*range(self._tables.config.index_shards), visiting})
