@@ -61,7 +61,6 @@ def targets_table(results: Results) -> str:
     lines = [["Work", "Measure", "Target", "Measured", "Range", "Verdict"]]
     for row in results["rows"].values():
         for number, target in enumerate(row["targets"]):
-            missed = f"**missed** ([profile](../{row['profile']}))" if "profile" in row else "**missed**"
             lines.append(
                 [
                     "" if number else row["title"],
@@ -69,7 +68,7 @@ def targets_table(results: Results) -> str:
                     f"{target['bound']} {_amount(target['limit'], target['unit'])}",
                     _measured(target),
                     _range(target),
-                    "met" if target["met"] else missed,
+                    "met" if target["met"] else "**missed**",
                 ]
             )
     return _table(lines)

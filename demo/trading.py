@@ -45,8 +45,8 @@ def trade(box: Box, provider: FakeProvider, count: int, show: Callable[[str, int
         for nth in range(3, count // 2, 10):
             faults.duplicate(handler, nth)
     deaths = [
-        # A message's first transaction is its claim and its second is its commit.
-        faults.die_before(who="reserve_stock", operation="TransactWriteItems", nth=4),
+        # A message's one transaction is its commit, so this strikes the second message.
+        faults.die_before(who="reserve_stock", operation="TransactWriteItems", nth=2),
         faults.die_after(who="take_payment", operation="TransactWriteItems", where=_takes_money, nth=3),
         faults.die_after(who="relay", operation="PublishBatch", nth=2),
     ]

@@ -1,4 +1,4 @@
-"""Everything that is done differently because of what ministack can't do. Nothing else is adjusted."""
+"""The changes to a stack and its resources that ministack needs, because of what it can't do."""
 
 import json
 from pathlib import Path

@@ -40,7 +40,7 @@ SABOTAGES = [
         "marking before publishing",
         "relay/pass_sender.py",
         "failures = sns.send(",
-        "self._pass._pending.mark_sent([batch]); failures = sns.send(",
+        "self._pass._pending.write_marks([batch]); failures = sns.send(",
         "relay/test_relay.py::test_a_relay_that_dies_loses_nothing",
     ),
     Sabotage(
@@ -60,8 +60,8 @@ SABOTAGES = [
     Sabotage(
         "a prefetched key state kept after a dead letter",
         "consume/key_prefetch.py",
-        "self._states.pop(key, None) or",
-        "self._states.get(key) or",
+        "known = self._states.pop(key, None)",
+        "known = self._states.get(key)",
         "consume/test_key_prefetch.py::test_a_message_behind_a_dead_letter_of_its_own_batch_never_starts",
     ),
     Sabotage(

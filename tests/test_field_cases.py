@@ -172,7 +172,7 @@ def test_a_cancelled_transaction_is_retried_and_never_taken_for_a_duplicate(lab,
 def test_a_poll_reads_only_the_pending_rows(lab):
     lab.publish("loose", "k", 1)
     (row,) = lab.rows()
-    PendingRows(lab.tables).mark_sent([[replace(row, pk=f"id={n}")] for n in range(2000)])
+    PendingRows(lab.tables).write_marks([[replace(row, pk=f"id={n}")] for n in range(2000)])
     scanned = []
     events = lab.runtime.clients.client("dynamodb").meta.events
     events.register("after-call.dynamodb", lambda parsed, **_: scanned.append(parsed.get("ScannedCount", 0)))

@@ -11,6 +11,7 @@ import pytest
 
 from postroom import Misconfigured
 from postroom.aws.clients import Clients
+from postroom.config import env
 from postroom.config.service_config import ServiceConfig
 from postroom.telemetry.metrics import Meter, Metric
 from tests.support.lab import app, things
@@ -74,14 +75,17 @@ def test_a_plain_consumer_imports_no_optional_feature():
     assert [each for each in optional if each in imported] == []
 
 
-@pytest.mark.parametrize(
-    ("imported", "expected"),
-    [("pass", "True 700"), ("gc.disable()", "False 700"), ("gc.set_threshold(5000)", "True 5000")],
-)
-def test_a_start_leaves_the_collector_as_the_users_code_has_set_it(imported, expected):
-    script = (
-        "import gc; from postroom.util.garbage_collector import collector_paused; gc.set_threshold(700)\n"
-        f"with collector_paused(): {imported}\n"
-        "print(gc.isenabled(), gc.get_threshold()[0])"
+@pytest.mark.parametrize("disables", [False, True])
+def test_a_lambdas_start_leaves_the_collector_to_the_services_own_code(tmp_path, disables):
+    (tmp_path / "starting.py").write_text(
+        "import gc\nfrom postroom import Service\n"
+        "app = Service('starting')\n"
+        "app.function(name='work')(lambda event, context: None)\n"
+        f"print(gc.isenabled()); {disables} and gc.disable()\n"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == expected
+    wired = ServiceConfig("starting").environment() | {env.APP: "starting:app", env.HANDLER: "work"}
+    script = "import gc, postroom.consume.entry; print(gc.isenabled(), gc.get_freeze_count() > 0)"
+    shown = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | wired, text=True
+    )
+    assert shown.split() == ["True", str(not disables), "True"]

@@ -1,4 +1,4 @@
-"""The rows for an async worker, and for what async support costs a service that doesn't use it."""
+"""The rows for an async worker, and for a plain service beside a commit that had no async support."""
 
 from dataclasses import replace
 from functools import partial
@@ -32,8 +32,8 @@ ROWS = {
         "Plain service",
         {
             "cold start": (partial(cold_start_of_shop, commit=BEFORE_ASYNC), "ms", 12),
-            "CPU a message, at_least_once": (_AT_LEAST_ONCE, "cpu_ms", 1),
-            "CPU a message, transactional": (_TRANSACTIONAL, "cpu_ms", 1),
+            "CPU a message, at_least_once": (_AT_LEAST_ONCE, "cpu_ms", 2),
+            "CPU a message, transactional": (_TRANSACTIONAL, "cpu_ms", 2),
         },
         1.05,
     ),

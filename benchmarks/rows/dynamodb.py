@@ -14,6 +14,7 @@ from benchmarks.verdicts import Repeat, Target
 BATCHED = "batched boto3 loop"
 _WORKER = postroom("at_least_once")
 _ORDERS = ("unordered", "ordered")
+_CALLS = {"unordered": 2, "ordered": 2.11}  # An ordered receive of up to ten messages adds one read.
 _WRITE_UNITS = {"unordered": 3, "ordered": 5}
 _TRANSACTIONAL = {
     f"postroom, {order}": postroom(order, fifo=order == "ordered", transactional=True) for order in _ORDERS
@@ -74,9 +75,11 @@ def _transactional() -> Row:
         writes, units = (
             value(f"postroom, {order}", each) for each in ("dynamodb_writes", "inbox_write_units")
         )
+        calls = value(f"postroom, {order}", "dynamodb_calls")
         targets += [
             *_beside_peers(order),
             Target(f"DynamoDB writes a message, {order}", writes, "at most", 2, ""),
+            Target(f"DynamoDB calls a message, {order}", calls, "at most", _CALLS[order], ""),
             Target(f"inbox write units a message, {order}", units, "at most", _WRITE_UNITS[order], ""),
             Target(f"throughput to the bare loop's, {order}", _to_bare_loop(order), "at least", 0.85, "%"),
         ]

@@ -25,13 +25,9 @@ ROWS = {
         "ms_a_message",
         {
             "50 ms jobs": partial(steady_state, consumer=_WORKER, kind="even"),
+            "skewed jobs": partial(steady_state, consumer=_WORKER, kind="skewed"),
             "backlog of 10,000 no-ops": partial(whole_backlog, consumer=_WORKER, backlog=10_000),
         },
-    ),
-    "first-skewed": _row(
-        "Worker's time a message",
-        "ms_a_message",
-        {"skewed jobs": partial(steady_state, consumer=_WORKER, kind="skewed")},
     ),
     "first-competing": _row(
         "Time a message",

@@ -105,7 +105,6 @@ def _window(
     metrics = strain((before, after)) | {
         "per_second": handled / (stop - start),
         "ms_a_message": 1000 * (stop - start) / handled,
-        "deleted_per_second": deleted / (stop - start),
         "cpu_ms": 1000 * (cpu_after - cpu_before) / handled,
         "sqs_calls": (_calls(after, "sqs") - _calls(before, "sqs")) / deleted,
     }

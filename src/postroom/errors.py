@@ -1,4 +1,4 @@
-"""Every exception that postroom raises or gives a meaning to."""
+"""The exceptions that users see, and those that several layers share."""
 
 from postroom.limits import MAX_VISIBILITY
 from postroom.util.durations import Duration, seconds

@@ -107,3 +107,14 @@ def test_a_wrong_capacity_is_refused_at_synth(capacity, message):
     existing = {"plain": dynamodb.Table.from_table_name(stack, "Existing", "existing")}
     with pytest.raises(DeclarationError, match=message):
         Messaging(stack, "Messaging", service=service, tables=existing, capacity=capacity)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("postroom-inbox", "could mean postroom's table or yours"), ("plain", "has no index")],
+)
+def test_a_capacity_that_does_not_fit_its_table_is_refused(name, message):
+    other = Service("other")
+    other.table(name, partition_key="id")
+    with pytest.raises(DeclarationError, match=message):
+        ServiceStack(new_app(other), "Other", service=other, capacity={name: Capacity(indexes=Capacity())})

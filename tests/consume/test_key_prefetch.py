@@ -5,6 +5,8 @@ import pytest
 from postroom import Reject
 from postroom.storage.changes import ParkKey
 from postroom.storage.records import InboxRecord, Status
+from postroom.testing.faults import faults_of
+from tests.support.billing import issued, open_billing
 from tests.support.lab import append, writes
 
 
@@ -70,3 +72,26 @@ def test_a_read_that_fails_spends_no_attempt(lab):
     lab.publish("ordered", "b", 1)
     lab.box.drain()
     assert (fault.fired, lab.committed(), lab.attempts) == (8, {"a": [1, 2], "b": [1]}, [1, 1, 1])
+
+
+def test_a_dead_letter_from_another_group_of_the_batch_is_not_overtaken(lab):
+    lab.fail_on(("k", 2), error=Reject("poison"))
+    lab.publish("ordered", "k", 1, 2, 3)
+    batch = lab.batch("ordered")
+    batch["Records"][1]["attributes"]["MessageGroupId"] = "moved-by-hand"
+    assert lab.invoke("ordered", batch) == []
+    assert lab.calls == [("k", 1), ("k", 2)]
+
+
+def test_a_role_that_may_not_read_the_states_has_its_claims_check_the_key(lab):
+    fault = lab.faults.fail("AccessDeniedException", who="ordered", operation="BatchGetItem", times=2)
+    lab.publish("ordered", "k", 1, 2)
+    assert lab.invoke("ordered", lab.batch("ordered")) == []
+    assert (fault.fired, lab.committed()) == (2, {"k": [1, 2]})
+
+
+def test_a_sagas_claim_always_checks_its_instance():
+    with open_billing("dynamodb") as billing:
+        billing.handle(issued())
+        claims = [each for each in faults_of(billing.box).calls if writes("running")(each.params)]
+    assert {kind for each in claims[0].params["TransactItems"] for kind in each} == {"Put", "ConditionCheck"}

@@ -49,8 +49,8 @@ def tell(archive):
     trouble[1] = ConnectionError("the bank is down")
     box.invoke(charge, {"Records": [_as_record(written["outbox-row-sent"]["body"]["S"])]})
     # A claim is gone by the time its invocation returns, so it is taken from the call that made it.
-    claim = [call for call in faults_of(box).calls if call.operation == "TransactWriteItems"][-1]
-    written["inbox-record-running"] = claim.params["TransactItems"][0]["Put"]["Item"]
+    claim = next(call for call in faults_of(box).calls if call.operation == "PutItem")
+    written["inbox-record-running"] = claim.params["Item"]
     keep_record("waiting")
     trouble.clear()
     box.drain()

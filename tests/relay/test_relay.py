@@ -194,7 +194,7 @@ def test_a_busy_keys_rows_are_marked_although_a_racing_relay_has_marked_some(lab
     stall = lab.faults.stall(who="relay", operation="TransactWriteItems")
     slow = in_background(lab.box.invoke, "relay", {"Records": records})
     stall.wait()
-    PendingRows(lab.tables).mark_sent([lab.rows()[:1]])
+    PendingRows(lab.tables).write_marks([lab.rows()[:1]])
     stall.release()
     assert slow.result(30) == {"batchItemFailures": []}
     assert not any(row.pending for row in lab.rows())
@@ -228,6 +228,19 @@ def test_an_outage_is_reported_to_the_stream_and_raised_by_the_publisher(lab):
     with pytest.raises(Unavailable):
         lab.box.invoke("publisher", {})
     assert lab.rows()[0].pending
+
+
+@pytest.mark.usefixtures("quick_retries")
+def test_a_throttled_shard_of_the_index_holds_up_no_other(lab):
+    def of_shard_0(params):
+        return params["ExpressionAttributeValues"].get(":shard") == {"N": "0"}
+
+    for n in range(20):
+        lab.publish("ordered", f"key {n}", 1)
+    lab.faults.throttle(operation="Query", where=of_shard_0, times=math.inf)
+    with pytest.raises(Unavailable):
+        lab.box.invoke("publisher", {})
+    assert {row.shard for row in lab.rows()} == {0, None}
 
 
 def test_nothing_is_started_past_the_deadline(lab):

@@ -112,7 +112,7 @@ def test_backoff_is_skipped_without_moving_the_clock(box, hooks):
 
 
 def test_the_clock_moves_only_as_far_as_a_dead_claims_lease(box):
-    faults_of(box).die_after(who=credit, operation="TransactWriteItems")
+    faults_of(box).die_after(who=credit, operation="PutItem")
     offset = clock_offset()
     pay_in(5)
     publish(Noted(id="delayed"), delay=600)
@@ -206,7 +206,7 @@ def test_invoke_calls_the_entry_point_with_the_time_given(box):
 
 
 def test_one_drain_can_run_while_another_is_inside_a_handler(box):
-    stall = faults_of(box).stall(who=credit, operation="TransactWriteItems", nth=2)
+    stall = faults_of(box).stall(who=credit, operation="TransactWriteItems")
     pay_in(1, 2)
     first = in_background(box.drain)
     stall.wait()

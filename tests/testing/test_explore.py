@@ -73,7 +73,7 @@ def test_the_users_check_sees_an_effect_repeated_outside_aws(hooks):
     def check(box):
         assert emails == ["ann"], "e-mailed twice"
 
-    with pytest.raises(AssertionError, match=r"credit dies before its TransactWriteItems #2\ne-mailed twice"):
+    with pytest.raises(AssertionError, match=r"credit dies before its TransactWriteItems #1\ne-mailed twice"):
         explore(
             app, lambda box: (emails.clear(), pay_in(5)), check, only="die_before:credit:TransactWriteItems"
         )

@@ -43,8 +43,9 @@ def test_the_dead_make_no_further_call(box, hooks):
 def test_a_fault_hits_only_the_chosen_caller_and_occurrences(box):
     faults_of(box).throttle(who=credit, operation=COMMIT, nth=2, times=2)
     pay_in(5)
+    pay_in(6)
     box.drain()
-    assert outcomes(box, "deposit") == ["ok"]
+    assert outcomes(box, "deposit") == ["ok", "ok"]
     assert outcomes(box, "credit") == ["ok", "throttle", "throttle", "ok"]
 
 
@@ -64,7 +65,7 @@ def test_an_outage_can_last(box, monkeypatch):
 
 
 def test_a_stalled_call_waits_for_its_release(box):
-    stall = faults_of(box).stall(who=credit, operation=COMMIT, nth=2)
+    stall = faults_of(box).stall(who=credit, operation=COMMIT)
     pay_in(5)
     with ThreadPoolExecutor(1) as pool:
         drained = pool.submit(box.drain)

@@ -175,7 +175,8 @@ class Clients:
             except exceptions.ClientError as error:
                 code, expired = error_code(error), _has_expired(error)
                 status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
-                if tried >= _TRIES if expired else code in _MISSING or code in _DENIED:
+                is_hopeless = tried >= _TRIES if expired else code in _MISSING or code in _DENIED
+                if is_hopeless:
                     kind = NoReply if failure is NoReply else Misconfigured
                     raise kind(_explain(service, operation, parameters, error)) from error
                 if code in _UNDECIDED or status >= 500:

@@ -99,7 +99,7 @@ class Connections:
 
 
 def _set_timeout(connected: socket.socket, seconds: float) -> None:
-    """Limit each read and each write, and on Linux have the kernel do the waiting.
+    """Limit each wait for a peer that has gone quiet, and on Linux have the kernel do the waiting.
 
     With only Python's timeout, a TLS read tries, polls and tries again. Each of those steps hands the GIL to
     another thread, which in a busy worker costs more than the step does.

@@ -24,6 +24,7 @@ from postroom.service.active_hours import ActiveHours
 from postroom.service.handlers import Handler, Worker
 from postroom.storage.records import dependency_inbox
 from postroom.telemetry.metrics import PUBLISHER, RELAY, Metric
+from postroom.util.backoff import backoff
 
 _LAG = 5 * MINUTE
 _BACKLOG_AGE = 15 * MINUTE
@@ -168,7 +169,7 @@ def _tolerable_age(handler: Handler) -> int:
     age = (
         _BACKLOG_AGE
         + handler.timeout
-        + sum(min(first * 2**n, longest) for n in range(handler.max_attempts - 1))
+        + sum(backoff(tries, first, longest, jitter=0) for tries in range(1, handler.max_attempts))
     )
     if isinstance(handler, Worker) and handler.active_hours:
         age += _longest_break(handler.active_hours)

@@ -9,6 +9,7 @@ from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_rds as rds
 from aws_cdk import aws_secretsmanager as secretsmanager
 
+from postroom.cdk.subnets import select_subnets
 from postroom.service import options
 
 Target = rds.IDatabaseCluster | rds.IDatabaseInstance | rds.IDatabaseProxy
@@ -206,14 +207,7 @@ def _private_subnets(vpc: ec2.IVpc, subnets: ec2.SubnetSelection | None) -> ec2.
     chosen = ec2.SubnetSelection() if subnets is None else subnets
     if not isinstance(chosen, ec2.SubnetSelection):
         raise ValueError(f"subnets must be an aws_ec2.SubnetSelection, not {subnets!r}")
-    selected = vpc.select_subnets(
-        availability_zones=chosen.availability_zones,
-        one_per_az=chosen.one_per_az,
-        subnet_filters=chosen.subnet_filters,
-        subnet_group_name=chosen.subnet_group_name,
-        subnets=chosen.subnets,
-        subnet_type=chosen.subnet_type,
-    )
+    selected = select_subnets(vpc, chosen)
     if selected.has_public:
         raise ValueError(
             "a Lambda in a public subnet has no address from which to reach SNS and SQS: "

@@ -17,7 +17,7 @@ _MEMORY = 1024
 
 
 def make_forwarder(site: Site, queues: HandlerQueues) -> Host:
-    """Each handler has its own, since an event doesn't say which of a function's mappings it came from."""
+    """Make a handler's own forwarder. None is shared, since an event doesn't name its mapping."""
     handler, config = queues.handler, site.resources.config
     function, role = make_function(
         replace(site, uses_store=False),

@@ -38,9 +38,8 @@ class HandlerQueues:
         self._scope, self._resources, self.handler = scope, resources, handler
         self.service_topics: dict[str, str] = {}  # the topic of each service that feeds the queue
         self.publishers = sources.with_payloads_for(handler)
-        self.feeds: list[
-            CfnResource
-        ] = []  # the other subscriptions, or the rule or mapping, that fill the queue
+        # These are the other subscriptions, or the rule or mapping, that fill the queue.
+        self.feeds: list[CfnResource] = []
         source = handler.source
         if isinstance(source, SqsQueue):
             self.queue = sources.queue(scope, handler, source)
@@ -161,7 +160,10 @@ def _let_send(queue: sqs.IQueue, aws_service: str, source_arn: str) -> Any:
 
 @jsii.implements(s3.IBucketNotificationDestination)
 class _QueueDestination:
-    """CDK's own names the bucket in the key's policy, which is a cycle when the bucket uses that key."""
+    """A queue as the destination of a bucket's notifications.
+
+    CDK's own names the bucket in the key's policy, which is a cycle when the bucket uses that key.
+    """
 
     def __init__(self, queue: sqs.IQueue, policy: Any) -> None:
         self._queue, self._policy = queue, policy

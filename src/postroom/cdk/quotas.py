@@ -40,7 +40,7 @@ def _resources_under(scope: Any) -> int:
 def check_notifications(watches: Iterable[tuple[str, str, S3Bucket]]) -> None:
     """Refuse bucket notifications that overlap, as S3 would.
 
-    `watches` holds each handler's name, its bucket's name and its source.
+    `watches` holds each handler's name, its bucket's construct path and its source.
     """
     for (first, bucket, one), (second, other_bucket, two) in combinations(watches, 2):
         if (

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from aws_cdk import Duration, Fn
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_dynamodb as dynamodb
-from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kinesis as kinesis
 from aws_cdk import aws_lambda as lambda_
@@ -18,6 +17,7 @@ from postroom.cdk.brokers import ACCESS_TYPES, KafkaCluster, MqBroker, MskCluste
 from postroom.cdk.grants import grant_table_stream
 from postroom.cdk.hosts import Lag
 from postroom.cdk.policy import acknowledge, allow, allow_secret, allow_under
+from postroom.cdk.subnets import select_subnets
 from postroom.limits import MINUTE
 from postroom.service.forwarded_sources import (
     ActiveMqQueue,
@@ -36,14 +36,6 @@ _POSITIONS = {"oldest": "TRIM_HORIZON", "latest": "LATEST"}
 _KAFKA_BATCH = 100
 _LAG_SECONDS = 5 * MINUTE
 _LAG_RECORDS = 1000
-_SELECTION = (
-    "availability_zones",
-    "one_per_az",
-    "subnet_filters",
-    "subnet_group_name",
-    "subnets",
-    "subnet_type",
-)
 _READ_KINESIS = [
     "DescribeStream",
     "DescribeStreamSummary",
@@ -171,8 +163,7 @@ def _self_managed_access(cluster: KafkaCluster, role: iam.Role) -> list[Any]:
         access.append(_access("SERVER_ROOT_CA_CERTIFICATE", cluster.root_certificate.secret_arn))
     if cluster.vpc:
         _attach_to_vpc(role)
-        chosen = cluster.subnets or ec2.SubnetSelection()
-        subnets = cluster.vpc.select_subnets(**{name: getattr(chosen, name) for name in _SELECTION})
+        subnets = select_subnets(cluster.vpc, cluster.subnets)
         access += [_access("VPC_SUBNET", f"subnet:{each}") for each in subnets.subnet_ids]
         access += [
             _access("VPC_SECURITY_GROUP", f"security_group:{each.security_group_id}")

@@ -1,6 +1,5 @@
 """Finding the AWS resource behind each handler's declared source, for one stage."""
 
-import hashlib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -23,6 +22,7 @@ from postroom.service import options
 from postroom.service.dead_lettered import DeadLettered, announced_handlers
 from postroom.service.handlers import Declaration, Handler
 from postroom.service.sources import EventBridge, S3Bucket, ServiceEvents, SnsTopic, SqsQueue
+from postroom.util.text import digest
 
 # For each kind of forwarded source: the test of a binding, and how to write one.
 _MQ = (lambda bound: isinstance(bound, MqBroker), "MqBroker(broker_arn, secret=secret)")
@@ -168,7 +168,7 @@ class Sources:
         # only once, since two notification resources of one stack would overwrite each other.
         name = str(source.name) if bucket is None else bucket.bucket_name
         identity = bucket.node.path if bucket is not None and Token.is_unresolved(name) else name
-        id = f"PostroomBucket{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+        id = f"PostroomBucket{digest(identity)[:8]}"
         found: Any = self._stack.node.try_find_child(id)
         return found or s3.Bucket.from_bucket_name(self._stack, id, name)
 

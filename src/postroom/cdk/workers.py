@@ -15,6 +15,7 @@ from postroom.cdk.code import ServiceCode
 from postroom.cdk.database import DatabaseDetails, is_another_vpc
 from postroom.cdk.lambdas import Site, make_log_group
 from postroom.cdk.policy import acknowledge, allow_under
+from postroom.cdk.subnets import select_subnets
 from postroom.service.handlers import Worker
 
 _STOP_TIMEOUT = 120  # the most that Fargate allows
@@ -57,10 +58,7 @@ class Network:
 
     @cached_property
     def selected(self) -> ec2.SelectedSubnets:
-        chosen = self.subnets or ec2.SubnetSelection()
-        return self.cluster.vpc.select_subnets(
-            subnet_type=chosen.subnet_type, subnet_group_name=chosen.subnet_group_name, subnets=chosen.subnets
-        )
+        return select_subnets(self.cluster.vpc, self.subnets)
 
     def _make_vpc(self) -> ec2.Vpc:
         vpc = ec2.Vpc(

@@ -1,18 +1,17 @@
 """Saying which PostgreSQL database a command uses."""
 
-import os
 from contextlib import suppress
 
 from postroom.cli import output
 from postroom.config import env
 from postroom.errors import PostroomError
-from postroom.ops.schema import sql_store
+from postroom.ops.sql_schema import sql_store
 from postroom.runtime import Runtime
 
 
 def is_overridden() -> bool:
     """Whether the environment names a database, which then comes before a deployment's."""
-    return bool(os.environ.get(env.DATABASE_URL, "").strip())
+    return bool(env.database_url())
 
 
 def overriding_database(runtime: Runtime) -> str:

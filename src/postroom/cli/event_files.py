@@ -8,10 +8,10 @@ from decimal import Decimal
 from typing import Any, NamedTuple, NoReturn
 
 from postroom.ops import Refused
+from postroom.util import raw_json
 
 # Also the byte-order marks of joined files, and the Ctrl-Z with which DOS tools end one.
 _GAP = re.compile(r"[\s\ufeff\x1a]*")
-_BEFORE_AN_ITEM = re.compile(r"\s*[\[,]\s*")
 
 
 class Entry(NamedTuple):
@@ -51,18 +51,12 @@ def entries(text: str, name: str) -> Iterator[Entry]:
         except RecursionError:
             raise Refused(f"{place}: it is nested too deeply") from None
         if isinstance(value, list):
-            for number, (item, its_text) in enumerate(_items(decoder, text[start:end]), 1):
+            for number, (item, its_text) in enumerate(
+                zip(value, raw_json.elements(text[start:end]), strict=True), 1
+            ):
                 yield _entry(f"{place}, item {number}", item, its_text)
         else:
             yield _entry(place, value, text[start:end])
-
-
-def _items(decoder: json.JSONDecoder, array: str) -> Iterator[tuple[object, str]]:
-    """Each item of a valid JSON array, with its own text."""
-    end = 0
-    while (gap := _BEFORE_AN_ITEM.match(array, end)) and array[gap.end()] != "]":
-        item, end = decoder.raw_decode(array, gap.end())
-        yield item, array[gap.end() : end]
 
 
 def _entry(place: str, value: object, text: str) -> Entry:

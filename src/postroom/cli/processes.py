@@ -100,11 +100,11 @@ def _adopt_stack(declaration: Declaration, stack: str | None) -> Manifest:
     The user's code needs it in the environment, for `app.transaction()` and `table.physical_name`.
     """
     from postroom.ops import Deployment
-    from postroom.ops.schema import sql_store
+    from postroom.ops.sql_schema import sql_store
 
     manifest = Deployment.find(declaration.name, stack=stack, session=boto3.DEFAULT_SESSION).manifest
     os.environ.update(manifest.config.environment())
-    if manifest.config.database and os.environ.get(env.DATABASE_URL, "").strip():
+    if manifest.config.database and env.database_url():
         store = sql_store(Runtime.from_environment(declaration.name, declaration.store))
         logger.info(
             f"{env.DATABASE_URL} overrides the address of the stack's database", using=store.location()

@@ -30,3 +30,8 @@ def required(variable: str) -> str:
     if value := os.environ.get(variable):
         return value
     raise Misconfigured(f"{variable} is not set: deploy this code with postroom.cdk.Messaging, which sets it")
+
+
+def database_url() -> str:
+    """The address in POSTROOM_DATABASE_URL, or "" if it is unset or blank."""
+    return os.environ.get(DATABASE_URL, "").strip()

@@ -1,6 +1,6 @@
 """The Lambda handler of every `@app.function` and `@app.consumer`. Deployed stacks name `handle`.
 
-It imports the rest only when it is needed, so that the imports can run with the garbage collector paused.
+It imports the rest only when it is needed, so that its imports can run with the garbage collector paused.
 """
 
 import os
@@ -20,4 +20,4 @@ if os.environ.get(env.HANDLER):
     with collector_paused():
         from postroom.consume.invocation import warm_up
 
-        warm_up()
+    warm_up()

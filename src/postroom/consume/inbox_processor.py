@@ -94,10 +94,14 @@ class InboxProcessor(Processor):
 
     def take_prefetched_key_state(self) -> None:
         """Learn the key's state before admission, since any verdict may change it for the next message."""
+        # A saga's instance hears from several FIFO groups, so having one of them keeps no other host away.
+        if not self._parks or self.woken or self.context.handler.is_saga:
+            return
         key = self.message.key or ""
-        # Only in its key's own FIFO group is a message safe from other hosts that change the key meanwhile.
-        if self._parks and not self.woken and self.delivery.sqs_message.group == group_id(key):
+        if self.delivery.sqs_message.group == group_id(key):
             self._prefetched = self.delivery.keys.take(self.context.inbox, key)
+        else:
+            self.delivery.keys.forget(key)
 
     def carry_out(self, admission: Admission) -> Disposition | None:
         """Act on an admission, and return None if it is a claim. A wrong view raises InboxConflict."""

@@ -11,6 +11,7 @@ from postroom.service.app import declaration_of
 from postroom.service.handlers import Handler
 from postroom.service.loading import load_deployed_service
 from postroom.telemetry import otel
+from postroom.util.garbage_collector import collector_paused
 
 
 def _current_target() -> Callable[[Any, Any], Any]:
@@ -45,6 +46,7 @@ def invoke(event: Any, context: Any) -> Any:
 
 def warm_up() -> None:
     """Import the service, and make the client that it will need, while Lambda initialises."""
-    _current_target()
     declared = declaration_of(load_deployed_service())
-    Runtime.from_environment(declared.name, declared.store).store.warm_up()
+    with collector_paused():
+        _current_target()
+        Runtime.from_environment(declared.name, declared.store).store.warm_up()

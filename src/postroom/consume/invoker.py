@@ -136,6 +136,7 @@ class Run:
             try:
                 yield
             except BaseException as failure:
-                if self.work.run_is_over or (standing := self._leave(failure)) is failure or standing is None:
+                standing = None if self.work.run_is_over else self._leave(failure)
+                if standing is None or standing is failure:
                     raise
                 raise standing from failure

@@ -9,6 +9,7 @@ that has gone stale only lets a handler start whose commit is then refused.
 import threading
 from collections.abc import Iterable
 
+from postroom.errors import Misconfigured
 from postroom.storage.interface import Inbox
 from postroom.storage.records import KeyState
 
@@ -17,23 +18,39 @@ class KeyPrefetch:
     """Shared by the deliveries of one receive, whose FIFO groups are `groups`. Any thread may use it."""
 
     def __init__(self, groups: Iterable[str | None]) -> None:
-        self._groups = groups
+        self._unread = {each for each in groups if each}  # As a rule, a group is its key.
         self._states: dict[str, KeyState] = {}
         self._lock = threading.Lock()
 
     def take(self, inbox: Inbox, key: str) -> KeyState | None:
-        """The key's state, or None if the store would rather check it in the claim.
+        """The key's state, or None if the claim has to check the key. The first call reads every group's.
 
         The caller may go on to change the state, so it is read again for the key's next message unless the
-        caller gives it back. The first call reads every group's, since as a rule a group is its key.
+        caller gives it back.
         """
         with self._lock:
-            if groups := [each for each in self._groups if each]:
-                self._groups = ()
-                self._states = inbox.prefetch_key_states([key, *groups])
+            if self._unread:
+                keys, self._unread = [key, *self._unread], set()
+                self._states = _read(inbox, keys)
                 return self._states.pop(key, None)
-        return self._states.pop(key, None) or inbox.prefetch_key_states([key]).get(key)
+            known = self._states.pop(key, None)
+        return known or _read(inbox, [key]).get(key)
 
     def give_back(self, key: str, state: KeyState) -> None:
         """Keep the state that a message's commit has left, for the key's next message."""
-        self._states[key] = state
+        with self._lock:
+            self._states[key] = state
+
+    def forget(self, key: str) -> None:
+        """Drop what is known of a key that a message from another group may be about to change."""
+        with self._lock:
+            self._unread.discard(key)
+            self._states.pop(key, None)
+
+
+def _read(inbox: Inbox, keys: list[str]) -> dict[str, KeyState]:
+    try:
+        return inbox.prefetch_key_states(keys)
+    except Misconfigured:
+        # A role that is older than this code lacks the permission. Anything worse will fail the claim too.
+        return {}

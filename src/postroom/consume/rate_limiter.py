@@ -5,7 +5,6 @@ and a process reserves a block of slots by moving that on. A slot is used at its
 process can save slots up for a burst, and one that dies takes only its own block with it.
 """
 
-import random
 import threading
 import time
 from collections import deque
@@ -13,6 +12,7 @@ from collections import deque
 from postroom.runtime import Runtime
 from postroom.storage.changes import InboxConflict, PutState
 from postroom.storage.records import StateRecord, dependency_inbox
+from postroom.util.backoff import draw_jitter
 
 _KEY = "rate"
 _LATE_SECONDS = 0.04  # how long after its time a slot may still be used
@@ -63,7 +63,7 @@ class RateLimiter:
         while True:
             free_at = float(self._stored.data) if self._stored else 0.0
             # The jitter keeps the waiting processes from all asking at the same moment.
-            ask_at = free_at - _AHEAD_SECONDS * random.uniform(0.5, 1)
+            ask_at = free_at - _AHEAD_SECONDS * (1 - draw_jitter() / 2)
             if not wait_until(max(ask_at, time.time()), latest - _AHEAD_SECONDS):
                 return False
             began = time.time()

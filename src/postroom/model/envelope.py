@@ -13,6 +13,7 @@ from postroom.model.headers import Headers, checked_headers, encode_headers
 from postroom.model.trace_context import TraceContext, trace_context_in
 from postroom.util import raw_json
 from postroom.util.clock import milliseconds, moment
+from postroom.util.text import escaped_for_sqs
 
 FORMAT = 1
 WAKE_TYPE = "postroom.wake"  # the type of a wake-up, which has a key and no data
@@ -93,8 +94,7 @@ class Envelope:
         text = json.dumps(present, ensure_ascii=False, separators=(",", ":"))
         if self.data is not None:
             text = f'{text[:-1]},"data":{self.data.decode()}}}'
-        # These two are the only characters that JSON leaves unescaped and SQS refuses.
-        return text.replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")
+        return escaped_for_sqs(text)
 
     @staticmethod
     def decode(body: str) -> "Envelope":

@@ -1,6 +1,6 @@
 """The base class of events."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal
 
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, ValidationError
@@ -65,6 +65,14 @@ def validate_event(
         return event_type.model_validate_json(text, by_name=True, by_alias=True, extra=extra)
 
     return validate_exactly(event_type, data, validate)
+
+
+def validate_fields(event_type: type[Event], fields: Mapping[str, Any]) -> Event:
+    """Validate Python values without JSON, which would turn bytes into text and sets into lists."""
+    keeps_extra = event_type.model_config.get("extra") == "allow"
+    return event_type.model_validate(
+        dict(fields), by_name=True, by_alias=True, extra=None if keeps_extra else "ignore"
+    )
 
 
 def describe_mismatch(model: type, error: ValidationError) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from postroom.model.headers import NO_HEADERS, Headers, checked_headers
 from postroom.model.trace_context import TraceContext, trace_context_in
-from postroom.util.text import digest
+from postroom.util.text import digest, escaped_for_sqs
 
 FORMAT = 1
 _VERSION = "postroomrecord"
@@ -53,8 +53,7 @@ class ForwardedRecord:
         }
         present = {name: value for name, value in fields.items() if value is not None}
         text = json.dumps(present, ensure_ascii=False, separators=(",", ":"))
-        # These two are the only characters that JSON leaves unescaped and SQS refuses.
-        return text.replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")
+        return escaped_for_sqs(text)
 
     @staticmethod
     def is_one(document: object) -> bool:

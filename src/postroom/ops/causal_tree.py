@@ -47,9 +47,8 @@ class Branch:
     publication: Publication | None  # None if it came from outside postroom, or its row has expired
     handlings: list[Handling]
     branches: list["Branch"] = field(default_factory=list)
-    unread: list[str] = field(
-        default_factory=list
-    )  # the ids of those that it caused past the limit on a tree
+    # These are the ids of the events that it caused past the limit on a tree.
+    unread: list[str] = field(default_factory=list)
 
     def walk(self) -> Iterator["Branch"]:
         """This message and all below it."""

@@ -47,14 +47,14 @@ class DeadLetter:
     reason: str
     attempts: int
     dead_at: datetime
-    published_at: datetime | None = None  # unknown for a message from outside postroom
+    published_at: datetime | None = None
     type: str = ""
     key: str = ""
     sequence: int = 0
     error_type: str = ""
     traceback: str = ""
-    overtaken: bool = False  # a later message of its key has committed, so only force can run it
-    queue_only: bool = False  # no inbox row backs it, so SQS forgets it after 14 days
+    overtaken: bool = False
+    queue_only: bool = False
     _token: str = field(default="", repr=False)  # It is new each time that the message is dead-lettered.
     announced: bool = False
 
@@ -146,7 +146,7 @@ def read_letter(deployment: Deployment, handler: DeployedHandler, message_id: st
 
 
 def queue_only_letters(deployment: Deployment, handler: DeployedHandler) -> DeadLetters:
-    """Those that the inbox doesn't have. This receives every message of the queue, and puts it back."""
+    """The dead letters that the inbox lacks. This receives every message of the queue, and puts it back."""
     with browsing(deployment.runtime.queue(handler.dead_letter_url)) as browser:
         pass
     found = (each for each in identify(deployment, handler, browser.messages) if not each.is_copy)

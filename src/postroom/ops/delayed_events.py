@@ -10,7 +10,7 @@ from postroom.util.threads import parallel_map
 
 
 class DelayedEvent(NamedTuple):
-    """One of them, with the service's own handlers that will get it."""
+    """An event or a timer that is not due yet, with the service's own handlers that will get it."""
 
     publication: Publication
     handlers: list[str]
@@ -18,7 +18,7 @@ class DelayedEvent(NamedTuple):
 
 
 def delayed_events(deployment: Deployment, offset: int, size: int) -> list[DelayedEvent]:
-    """Up to `size` of them, the soonest first, after passing over `offset`."""
+    """Up to `size` delayed events, the soonest first, after passing over `offset`."""
     handlers = deployment.manifest.handlers.values()
 
     def described(row: OutboxRow) -> DelayedEvent:

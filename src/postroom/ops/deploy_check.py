@@ -16,8 +16,8 @@ from postroom.ops.findings import (
 )
 from postroom.ops.saga_check import let_them_complete, route_changes, saga_changes
 from postroom.ops.saga_needs import InstanceNeeds, needs_of
-from postroom.ops.schema import schema_problem
 from postroom.ops.service_status import HandlerStatus, handler_status, queue_status
+from postroom.ops.sql_schema import schema_problem
 from postroom.ops.stored_check import StoredMessages
 from postroom.service.app import Service, declaration_of
 from postroom.service.saga_definition import saga_of

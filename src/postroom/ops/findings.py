@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Literal, get_args
 
 from postroom.config.manifest import DeployedHandler
+from postroom.util.wording import counted
 
 Level = Literal["strands", "replay", "note"]
 
@@ -58,4 +59,4 @@ def source_in_words(handler: DeployedHandler) -> str:
 def listed(*, queued: int = 0, dead: int = 0, held: int = 0, running: int = 0, early: int = 0) -> str:
     counts = {"queued message": queued, "dead letter": dead, "held message": held}
     counts |= {"running instance": running, "early event": early}
-    return " and ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count)
+    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)

@@ -8,7 +8,7 @@ from postroom.aws.lambda_runtime import LambdaContext, deadline_of
 from postroom.config import env
 from postroom.config.postgres import Postgres
 from postroom.errors import Unavailable
-from postroom.ops.schema import sql_store
+from postroom.ops.sql_schema import sql_store
 from postroom.runtime import Runtime
 from postroom.util.backoff import jittered
 

@@ -1,6 +1,5 @@
 """Reading the stores of other services, which an operator may be unable to reach."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -20,7 +19,7 @@ def tunnel_may_miss(own: Deployment, other: Deployment) -> bool:
     The variable holds one address, which is taken to be that of the operator's own service.
     """
     theirs = _address(other)
-    return bool(os.environ.get(env.DATABASE_URL)) and theirs is not None and theirs != _address(own)
+    return bool(env.database_url()) and theirs is not None and theirs != _address(own)
 
 
 def _address(deployment: Deployment) -> tuple[str | None, ...] | None:
@@ -47,12 +46,12 @@ def connected(start: Sequence[Deployment]) -> Connected:
         found += [
             each
             for each in others
-            if each.manifest.config.topic not in known and (_feeds(each, member) or _feeds(member, each))
+            if each.manifest.config.topic not in known and (feeds(each, member) or feeds(member, each))
         ]
     return Connected(found, [])
 
 
-def _feeds(publisher: Deployment, subscriber: Deployment) -> bool:
+def feeds(publisher: Deployment, subscriber: Deployment) -> bool:
     routes = (route for each in subscriber.manifest.handlers.values() for route in each.by_route())
     return any(route.source_topic == publisher.manifest.config.topic for route in routes)
 

@@ -22,7 +22,7 @@ class Problem(NamedTuple):
 
 
 def problems(reading: ServiceStatus) -> list[Problem]:
-    """All of them, errors first."""
+    """Every problem that the reading shows, errors first."""
     return sorted([*_in_the_counts(reading), *hidden_problems(reading)], key=lambda each: each.level)
 
 

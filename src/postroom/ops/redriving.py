@@ -10,9 +10,9 @@ from postroom.aws.sqs import group_id
 from postroom.config.manifest import DeployedHandler
 from postroom.ops.dead_letter_listing import DeadLetter, Found, identify, read_letter
 from postroom.ops.deployment import Deployment, Refused
-from postroom.ops.leftovers import forget_unless_recorded, unpark_keys
 from postroom.ops.pacing import Pace, Progress
 from postroom.ops.queue_browser import browsing
+from postroom.ops.unparking import forget_unless_recorded, unpark_keys
 from postroom.storage.changes import InboxConflict
 from postroom.storage.contention import retry_until_deadline
 from postroom.storage.records import Status

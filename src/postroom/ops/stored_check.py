@@ -15,7 +15,7 @@ from postroom.consume.decoding.events import FilteredOut, event_of
 from postroom.consume.failures import reason_for
 from postroom.consume.sagas.instance import RUNNING, WAITING
 from postroom.errors import Misconfigured, Unavailable
-from postroom.limits import DAY
+from postroom.limits import QUEUE_RETENTION
 from postroom.ops.dead_letter_listing import dead_letters
 from postroom.ops.deployment import Deployment
 from postroom.ops.findings import Finding
@@ -31,7 +31,7 @@ from postroom.util.wording import counted
 
 SAMPLE_SIZE = 1_000
 # SQS keeps a message for 14 days at most, so no queue can still have an event that was sent before that.
-_RECENT_MS = 14 * DAY * 1000
+_RECENT_MS = QUEUE_RETENTION * 1000
 _RECORDS_AT_A_TIME = 100
 _UNREADABLE = re.compile(r"not a valid [A-Z_]\S*: ")  # as `describe_mismatch` words it
 

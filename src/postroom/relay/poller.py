@@ -1,8 +1,8 @@
 """The polling publisher. It sends delayed and scheduled events, and whatever no other trigger has sent.
 
 On DynamoDB it repairs what the stream missed, and can serve alone. On PostgreSQL it is the only trigger, so
-it loops. Any number of publishers may run at once without harm to a key's order. Those that loop also take a
-lease, so that all but one stand by, and a message is not sent once by each.
+it loops. Any number of publishers may run at once without harm to a key's order. On PostgreSQL they also
+take a lease, so that all but one stand by, and a message is not sent once by each.
 """
 
 import math
@@ -121,13 +121,14 @@ class _Loop:
                 self._outbox.take_lease(self._name, until_ms=0)
 
     def _run_round(self, deadline: float) -> None:
-        self._has_lease = False
+        renewed = False
         with _round(self._runtime, self._observer, deadline, self._schedules) as sender:
             while not (self._stop.is_set() or sender.outage) and time.monotonic() < deadline:
                 before = sender.published
-                until_ms = now_ms() + _LEASE_SECONDS * 1000
-                self._has_lease = self._has_lease or self._outbox.take_lease(self._name, until_ms)
-                if self._has_lease:
+                if not renewed:
+                    until_ms = now_ms() + _LEASE_SECONDS * 1000
+                    renewed = self._has_lease = self._outbox.take_lease(self._name, until_ms)
+                if renewed:
                     sender.run()
                 self._published += (sent := sender.published - before)
                 self._idle_polls = 0 if sent else self._idle_polls + 1

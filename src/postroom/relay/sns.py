@@ -1,4 +1,4 @@
-"""Handing outbox rows to SNS (or, for a wake-up, to SQS), and learning each one's fate."""
+"""Handing outbox rows to SNS (or, for a wake-up or a timer, to SQS), and learning each one's fate."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -45,7 +45,7 @@ def batches(rows: Sequence[OutboxRow]) -> Iterator[list[OutboxRow]]:
 def send(runtime: Runtime, batch: list[OutboxRow]) -> list[Failure]:
     """Send one of `batches`. A row that isn't among the failures was accepted. An outage raises."""
     if batch[0].queue_url:
-        return _wake(runtime, batch[0])
+        return _send_to_queue(runtime, batch[0])
     if (instruments := otel.instruments()) is None:
         return _publish_with_retries(runtime, batch)
     from postroom.telemetry.spans import sending
@@ -105,7 +105,7 @@ def _failure(row: OutboxRow, entry: Json) -> Failure:
     return Failure(row, f"{code}: {entry.get('Message', '')}", permanent)
 
 
-def _wake(runtime: Runtime, row: OutboxRow) -> list[Failure]:
+def _send_to_queue(runtime: Runtime, row: OutboxRow) -> list[Failure]:
     try:
         runtime.queue(row.queue_url).send(row.body, group=row.group, deduplication_id=row.id)
     except AwsError as error:

@@ -6,8 +6,8 @@ from typing import Any, TypeVar, cast
 from postroom.errors import Misconfigured
 from postroom.model.context import current_context
 from postroom.model.envelope import DEAD_LETTERED_TYPE
-from postroom.model.event import Event, parse_event
-from postroom.model.item_changes import item_change
+from postroom.model.event import Event, parse_event, validate_fields
+from postroom.model.stream_records import fields_of_stream_record
 from postroom.runtime import Runtime
 from postroom.service.forwarded_sources import ItemChanged
 from postroom.service.handlers import Declaration
@@ -51,10 +51,7 @@ class DeadLettered(Event, name=DEAD_LETTERED_TYPE):
         """
         body = self._load() if self.body_ref else self.body
         if issubclass(event_type, ItemChanged) and (fields := _change_in(body)):
-            extra = event_type.model_config.get("extra") == "allow"
-            return event_type.model_validate(
-                fields, by_name=True, by_alias=True, extra=None if extra else "ignore"
-            )
+            return cast(_Event, validate_fields(event_type, fields))
         return cast(_Event, parse_event(event_type, body))
 
     def _load(self) -> bytes:
@@ -66,7 +63,7 @@ class DeadLettered(Event, name=DEAD_LETTERED_TYPE):
 def _change_in(body: str | bytes) -> dict[str, Any] | None:
     """The fields of an `ItemChanged`, if the body is a record of a table's stream."""
     try:
-        return item_change(body)
+        return fields_of_stream_record(body)
     except (ValueError, LookupError, TypeError):
         return None
 

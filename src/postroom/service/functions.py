@@ -14,6 +14,7 @@ def in_context(function: Callable[..., Any], own: ExecutionContext) -> Callable[
     def entered() -> AbstractContextManager[None]:
         # A handler that calls this function keeps its own execution context, because the call still runs
         # under the handler's role and belongs to its message. Any other call gets a context of its own.
+        # That is a copy, because the sandbox tells one call from another by its context's identity.
         return setting(current_context, current_context.get() or own._replace())
 
     async def finished(coroutine: Awaitable[Any]) -> Any:

@@ -16,7 +16,8 @@ from postroom.storage.records import InboxRecord, InboxView, KeyState, StateReco
 class PutRecord(NamedTuple):
     """Replace a record. The stored one must have `old`'s fencing token, or be absent if `old` is None.
 
-    `new` needs a fresh token, because a store that finds its token there takes the call as already applied.
+    `new` needs a fresh token unless only `copied` changes. If the precondition is false and the stored record
+    has `new`'s token, the call counts as already applied.
     """
 
     old: InboxRecord | None

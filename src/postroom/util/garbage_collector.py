@@ -7,16 +7,15 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A block of imports. What they make lives for good, so it is never searched for garbage.
+    """A block of postroom's own imports. What they make lives for good, so it is never searched for garbage.
 
-    The collector is frozen over all that exists by then, so only a process's entry point may use this.
+    Users' code must not run in the block, since its garbage would be kept for good too.
     """
-    thresholds = gc.get_threshold()
-    # A threshold of 0 stops the collector, and leaves `gc.disable()` to the user's code that is imported.
-    gc.set_threshold(0)
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
         yield
     finally:
         gc.freeze()
-        if not gc.get_threshold()[0]:
-            gc.set_threshold(*thresholds)
+        if was_enabled:
+            gc.enable()

@@ -23,7 +23,7 @@ def plain(text: str) -> str:
 
 
 def spellings(key: str) -> list[str]:
-    """The key as plain text, then the way that postroom 0.1.0 spelled it, if that differs.
+    """The key as plain text, then the way that the first release spelled it, if that differs.
 
     That release formatted keys, so it stored the member `Region.EU` of a `(str, Enum)` as "Region.EU".
     """
@@ -41,6 +41,11 @@ def clipped(text: str, length: int) -> str:
     if len(text) > length:
         text = f"{text[: length // 2]} [...] {text[-length // 2 :]}"
     return text.encode(errors="backslashreplace").decode()
+
+
+def escaped_for_sqs(json_text: str) -> str:
+    """The same JSON, without the only two characters that JSON leaves unescaped and SQS refuses."""
+    return json_text.replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")
 
 
 def is_unicode(text: str) -> bool:

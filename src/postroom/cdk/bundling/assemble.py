@@ -24,12 +24,11 @@ from postroom.service.schedule import Schedule
 
 @dataclass(frozen=True)
 class Bundle:
-    """A built folder of code and dependencies, with the hash and the platform that identify it."""
+    """A built folder of code and dependencies, with the hash and the Python version that identify it."""
 
     path: Path  # in the cache, and shared: never write to it
     hash: str
     python_version: str
-    architecture: str
 
 
 def bundle(
@@ -68,7 +67,7 @@ def bundle(
         files.link({place: file for place, file in layer.items() if place not in made}, folder)
         checks.check_size(layer | made)
 
-    return Bundle(cached("bundles", content_hash, build), content_hash, target.python_version, architecture)
+    return Bundle(cached("bundles", content_hash, build), content_hash, target.python_version)
 
 
 def _entry_modules(service: Service) -> list[str]:

@@ -12,7 +12,7 @@ from postroom.cli.options import AsJson, DryRun, Misused, Yes, option_group
 from postroom.cli.target import Target, load_app
 from postroom.config.postgres import Postgres
 from postroom.errors import PostroomError
-from postroom.ops.schema import sql_store
+from postroom.ops.sql_schema import sql_store
 from postroom.runtime import Runtime
 from postroom.service.app import declaration_of
 from postroom.storage.postgres import schema

@@ -14,7 +14,7 @@ from postroom.consume.decoding.message import DecodedMessage
 from postroom.consume.decoding.sender_ids import identity
 from postroom.consume.decoding.tombstones import types_of_values
 from postroom.errors import Reject
-from postroom.model.event import Event, describe_mismatch, parse_event
+from postroom.model.event import Event, describe_mismatch, parse_event, validate_fields
 from postroom.service.handlers import Handler
 from postroom.service.where import matches
 from postroom.util.stopwatch import uncounted
@@ -81,11 +81,7 @@ def _first_that_fits(types: tuple[type[Event], ...], data: Fields, whole: Mappin
     for event_type in types:
         try:
             if isinstance(data, Mapping):
-                # These are not passed through JSON, which would turn bytes into text and sets into lists.
-                keeps_extra = event_type.model_config.get("extra") == "allow"
-                return event_type.model_validate(
-                    dict(data), by_name=True, by_alias=True, extra=None if keeps_extra else "ignore"
-                )
+                return validate_fields(event_type, data)
             return parse_event(event_type, whole.get(event_type, data))
         except ValidationError as error:
             mismatches.append(describe_mismatch(event_type, error))

@@ -6,7 +6,7 @@ from typing import Any
 from postroom.consume.failures import as_ordinary_errors, is_transient, reason_for
 from postroom.errors import Reject
 from postroom.model.event import Event
-from postroom.model.item_changes import item_change
+from postroom.model.stream_records import fields_of_stream_record
 from postroom.service.handlers import Handler
 
 Fields = str | bytes | Mapping[str, Any] | Event  # Text and bytes are JSON.
@@ -15,7 +15,7 @@ Fields = str | bytes | Mapping[str, Any] | Event  # Text and bytes are JSON.
 def fields_in(handler: Handler, encoded: bytes) -> Fields:
     """What the source's `decode` makes of the bytes. Raises Reject if it fails, unless that is transient."""
     # Of the sources with no `decode`, only a table's stream has messages that need this.
-    decode = handler.source.decode or item_change
+    decode = handler.source.decode or fields_of_stream_record
     try:
         with as_ordinary_errors():
             fields = decode(encoded)

@@ -39,9 +39,8 @@ class Problem(NamedTuple):
         return self._replace(path=(name, *self.path))
 
 
-Naming = Callable[
-    [str, list[str]], str
-]  # from a field's name and aliases to the key that it is written under
+# A naming takes a field's name and its aliases, and gives the key that it is written under.
+Naming = Callable[[str, list[str]], str]
 
 
 def by_name(name: str, aliases: list[str]) -> str:

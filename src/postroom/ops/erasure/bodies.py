@@ -16,7 +16,7 @@ from postroom.consume.decoding import cloud_events
 from postroom.consume.decoding.bodies import is_sns_wrapper
 from postroom.model.envelope import Envelope
 from postroom.model.forwarded_record import ForwardedRecord
-from postroom.model.item_changes import item_change
+from postroom.model.stream_records import fields_of_stream_record
 from postroom.ops.erasure.remains import Place
 from postroom.ops.erasure.selector import Selector
 from postroom.util.text import digest
@@ -124,7 +124,7 @@ def _data_in(document: dict[str, Any], text: str) -> Iterator[Any]:
         if cloud_events.is_cloud_event(document):
             yield from_json(cloud_events.data_text(document, text))
         elif "dynamodb" in document:
-            yield item_change(text)
+            yield fields_of_stream_record(text)
 
 
 def is_generated(correlation_id: str) -> bool:

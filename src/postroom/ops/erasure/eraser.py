@@ -20,9 +20,9 @@ from postroom.ops.dead_letter_listing import Found, identify
 from postroom.ops.deployment import Deployment
 from postroom.ops.erasure.bodies import is_generated
 from postroom.ops.erasure.remains import Place, Queued, Remains, error_texts_of, is_blank, needs_erasing
-from postroom.ops.leftovers import unpark_keys
 from postroom.ops.queue_browser import browsing
 from postroom.ops.saga_listing import early_records
+from postroom.ops.unparking import unpark_keys
 from postroom.storage.changes import InboxConflict, PutRecord
 from postroom.storage.contention import retry_until_deadline
 from postroom.storage.records import ERASED, ERASED_TEXT, InboxRecord, KeyState, Status

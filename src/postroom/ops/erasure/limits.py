@@ -7,6 +7,7 @@ from postroom.errors import Misconfigured
 from postroom.ops.deployment import Deployment
 from postroom.ops.erasure.remains import Leftovers
 from postroom.ops.erasure.selector import Selector
+from postroom.ops.neighbours import feeds
 from postroom.util.wording import counted, some_of
 
 
@@ -88,15 +89,10 @@ def _on_queues(deployment: Deployment, found: Leftovers) -> Iterator[str]:
 
 
 def _elsewhere(deployment: Deployment) -> Iterator[str]:
-    topic, handlers = deployment.manifest.config.topic, deployment.manifest.handlers.values()
+    handlers = deployment.manifest.handlers.values()
     related = {route.source_service for each in handlers for route in each.by_route()} - {""}
     with suppress(Misconfigured):  # The operator may be allowed this one stack only.
-        related |= {
-            other.service
-            for other in deployment.neighbours()
-            for handler in other.manifest.handlers.values()
-            if any(route.source_topic == topic for route in handler.by_route())
-        }
+        related |= {other.service for other in deployment.neighbours() if feeds(deployment, other)}
     such_as = f", such as {', '.join(sorted(related))}," if related else ""
     yield f"other services{such_as} keep their own copies: erase in each, the publisher first"
     yield "your own tables, logs, traces, backups and the sources of foreign messages are not touched"

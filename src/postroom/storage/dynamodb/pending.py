@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from postroom.aws.clients import Json
 from postroom.config.service_config import MAX_INDEX_SHARDS
-from postroom.errors import LaterFormat
+from postroom.errors import LaterFormat, Unavailable
 from postroom.limits import KIB, MINUTE
 from postroom.storage.dynamodb import schema
 from postroom.storage.dynamodb.rows import ROW, Position, StoredRow
@@ -18,6 +18,8 @@ from postroom.storage.dynamodb.writes import WriteConflict, WriteItem, with_plac
 from postroom.util.clock import now_ms
 from postroom.util.text import clipped
 from postroom.util.threads import parallel_map
+
+_Page = list[tuple[Position, int]]  # rows of the index, each with its due time
 
 _PENDING = "attribute_exists(#shard)"
 # A transaction spends twice the write units on each KB of each row, so only a busy key's small rows get one.
@@ -60,19 +62,30 @@ class PendingRows:
         items = self._tables.query(TableName=self._tables.outbox, **request)
         return min(map(Position.of, takewhile(lambda item: "shard" in item, items)), default=start)
 
-    def all_due(self, until_ms: int) -> Iterator[list[tuple[Position, int]]]:
+    def all_due(self, until_ms: int) -> Iterator[_Page]:
         """Every shard's due rows, a page of each at a time, so that no shard's backlog starves another."""
         # One more shard is visited in rotation, to find rows written before their number was lowered.
         visiting = int(time.time() // MINUTE) % MAX_INDEX_SHARDS
         shards = list({*range(self._tables.config.index_shards), visiting})
         random.SystemRandom().shuffle(shards)
         readers = [self.due_pages(shard, until_ms) for shard in shards]
+        outages: list[Unavailable] = []
+
+        def next_page(reader: Iterator[_Page]) -> _Page | None:
+            try:
+                return next(reader, None)
+            except Unavailable as error:  # A shard that is throttled must not hold up the others.
+                outages.append(error)
+                return None
+
         while readers:
-            pages = parallel_map(lambda reader: next(reader, None), readers)
+            pages = parallel_map(next_page, readers)
             readers = [reader for reader, page in zip(readers, pages, strict=True) if page is not None]
             yield [entry for page in pages for entry in page or ()]
+        if outages:
+            raise outages[0]
 
-    def due_pages(self, shard: int, until_ms: int) -> Iterator[list[tuple[Position, int]]]:
+    def due_pages(self, shard: int, until_ms: int) -> Iterator[_Page]:
         """One shard's pending rows and their due times, oldest first, from the index, which can lag."""
         for page in self._query_index(shard, until_ms, Limit=500):
             yield [(Position.of(item), int(item["due_ms"]["N"])) for item in page["Items"]]
@@ -94,7 +107,7 @@ class PendingRows:
             "query", TableName=self._tables.outbox, IndexName=schema.PENDING_INDEX, **options
         )
 
-    def mark_sent(self, runs: Iterable[Sequence[StoredRow]]) -> None:
+    def write_marks(self, runs: Iterable[Sequence[StoredRow]]) -> None:
         """Take rows out of the index and start their retention. Each run holds rows of one key.
 
         A mark is an update, so several can only go together in a transaction. BatchWriteItem would write the
@@ -112,11 +125,13 @@ class PendingRows:
 
     def _apply_each(self, updates: Sequence[WriteItem]) -> None:
         """Apply the updates in one call, or singly if a racing relay has made some of them needless."""
-        if len(updates) > 1:
-            with suppress(WriteConflict):
-                return self._tables.transact(updates)
-        parallel_map(self._apply, updates)
-        return None
+        if len(updates) == 1:
+            self._apply(updates[0])
+            return
+        try:
+            self._tables.transact(updates)
+        except WriteConflict:
+            parallel_map(self._apply, updates)
 
     def note_refusal(self, row: StoredRow, error: str) -> None:
         self.update_if_pending(row, "SET #error = :error", {"error": {"S": clipped(error, 1000)}})

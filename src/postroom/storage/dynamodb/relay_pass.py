@@ -1,7 +1,7 @@
 """A relay pass on DynamoDB: which rows may be published next.
 
 Neither the table's stream nor its index orders rows, so both give only hints of where to look. The rule that
-keeps order is that row n is handed out only once row n-1 is known not to be pending, and a row is marked only
+keeps order is that row n is handed out only once row n-1 is known to be published, and a row is marked only
 after it is published. Racing relays therefore need no lock. They can repeat a message, but never put a first
 copy out of order.
 
@@ -80,7 +80,7 @@ class DynamoRelayPass(RelayPass):
 
     def _store_marks(self, backlogs: list[_Backlog]) -> None:
         self._to_mark.difference_update(backlogs)
-        self._pending.mark_sent([each.unmarked for each in backlogs])
+        self._pending.write_marks([each.unmarked for each in backlogs])
         for backlog in backlogs:
             backlog.unmarked = []
 

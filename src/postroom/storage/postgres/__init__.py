@@ -1,1 +1,1 @@
-"""The store on PostgreSQL 15 or later. Only `schema`, `transaction` and `joining` import without psycopg."""
+"""The store on PostgreSQL 15 or later. `schema`, `transaction` and `joining` must import without psycopg."""

@@ -1,6 +1,5 @@
 """Django: connecting as one of its databases does, and running its ORM in postroom's transaction."""
 
-import os
 import secrets
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
@@ -73,7 +72,7 @@ class DjangoLogin(Login):
 
     def address(self) -> Hashable:
         settings = _settings_of(self._alias)
-        url = os.environ.get(env.DATABASE_URL)
+        url = env.database_url()
         return settings["HOST"], settings["PORT"], settings["NAME"], settings["USER"], url
 
     def options(self) -> dict[str, Any]:

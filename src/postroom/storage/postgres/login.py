@@ -63,7 +63,7 @@ class DeployedLogin(Login):
         self._secret: dict[str, Any] | None = None
 
     def address(self) -> str:
-        return os.environ.get(env.DATABASE_URL, "").strip()
+        return env.database_url()
 
     def connect(self) -> Connection:
         options = self.options()

@@ -1,4 +1,4 @@
-"""Sending one of postroom's own statements. All of them pass through `send`."""
+"""Sending one of postroom's own statements. All but a join's and the migration pass through `send`."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -31,11 +31,12 @@ LOCAL_APPS = "_postroom_sandbox_apps"
 BuildStacks = Callable[[Any], object]
 
 _FILE = "templates.json"
-_SOURCE_PACKAGES = ("cdk", "config", "model", "service", "telemetry")
+_SOURCE_PACKAGES = ("cdk", "config", "model", "service", "telemetry", "util")
 _SOURCE_FILES = (
     "aws/payloads.py",
     "limits.py",
     "storage/dynamodb/schema.py",
+    "storage/records.py",
     "testing/cloudformation/synthesis.py",
 )
 

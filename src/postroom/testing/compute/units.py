@@ -40,6 +40,7 @@ class Unit:
 
     @property
     def is_relaying(self) -> bool:
+        """Whether it is the relay, the publisher or a forwarder, which run no declared function."""
         return env.HANDLER not in self.variables
 
     @property

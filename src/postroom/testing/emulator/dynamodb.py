@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from moto.core.responses import ActionResult
@@ -43,9 +44,37 @@ _FUNCTIONS = {
 }
 
 
+_Key = tuple[DynamoType, DynamoType | None]
+
+
 class _Table(Table):
+    """moto's table, whose queries read only the partition or the index that they name."""
+
     _partition: DynamoType | None = None
     _index_key: str | None = None
+
+    @cached_property
+    def _maybe_indexed(self) -> dict[str, set[_Key]]:
+        """By an index's partition key, the items that had it at the last query, or may have it since."""
+        return {}
+
+    def get_item(
+        self, hash_key: DynamoType, range_key: DynamoType | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        for keys in self._maybe_indexed.values():  # moto looks an item up before each write to it.
+            keys.add((hash_key, range_key))
+        return super().get_item(hash_key, range_key, *args, **kwargs)
+
+    def _indexed(self, attribute: str) -> list[Item]:
+        """The items that have this attribute, in any order, since moto sorts what matches afterwards."""
+        if (keys := self._maybe_indexed.get(attribute)) is None:
+            held: Any = self.items.values()
+            items = (item for rows in held for item in rows.values()) if self.has_range_key else held
+        else:
+            items = (Table.get_item(self, *key) for key in keys)
+        found = [item for item in items if item and attribute in item.attrs]
+        self._maybe_indexed[attribute] = {(item.hash_key, item.range_key) for item in found}
+        return found
 
     def query(self, hash_key: Any, *args: Any, **kwargs: Any) -> Any:
         # moto walks the whole table to find one partition, and sorts it whole however sparse the index.
@@ -59,10 +88,8 @@ class _Table(Table):
             self._partition = self._index_key = None
 
     def all_items(self) -> list[Item]:
-        if self._index_key:  # in any order: moto sorts what matches afterwards
-            held: Any = self.items.values()
-            items = (item for rows in held for item in rows.values()) if self.has_range_key else held
-            return [item for item in items if self._index_key in item.attrs]
+        if self._index_key:
+            return self._indexed(self._index_key)
         if self._partition is None:
             return super().all_items()
         return list(self.items.get(self._partition, {}).values())

@@ -29,8 +29,9 @@ class _Body(io.BytesIO):
 def redirected(
     cloud: Cloud, caller: Callable[[], tuple[str, Origin | None]], replaced_urls: Iterable[str] = ()
 ) -> Iterator[None]:
-    """`caller` gives the access key and the origin of a call that is being made on this thread.
+    """A block in which this process's AWS calls reach `cloud`.
 
+    `caller` gives the access key and the origin of a call that is being made on this thread.
     A client that was pointed at some other server on loopback, such as a test's own, is left alone,
     unless that is one of `replaced_urls`.
     """

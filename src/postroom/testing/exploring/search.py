@@ -115,9 +115,8 @@ def _run(box: Box, trial: Trial, scenario: Step, check: Step, usual: dict[str, T
                 finished = True
             except SimulatedCrash:  # in a function that the scenario called, so the rest of it never happens
                 finished = False
-            except (
-                Unavailable
-            ):  # An open SQL transaction is lost with its connection, and its caller is told.
+            except Unavailable:
+                # An open SQL transaction is lost with its connection, and its caller is told.
                 if not (trial.in_sql and fault and fault.fired):
                     raise
                 finished = False

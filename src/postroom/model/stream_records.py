@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import from_json
 
 
-def item_change(data: str | bytes) -> dict[str, Any]:
+def fields_of_stream_record(data: str | bytes) -> dict[str, Any]:
     record = from_json(data)
     change = record["dynamodb"]
     images = {"key": "Keys", "old": "OldImage", "new": "NewImage"}
