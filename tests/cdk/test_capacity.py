@@ -109,12 +109,8 @@ def test_a_wrong_capacity_is_refused_at_synth(capacity, message):
         Messaging(stack, "Messaging", service=service, tables=existing, capacity=capacity)
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("postroom-inbox", "could mean postroom's table or yours"), ("plain", "has no index")],
-)
-def test_a_capacity_that_does_not_fit_its_table_is_refused(name, message):
-    other = Service("other")
-    other.table(name, partition_key="id")
-    with pytest.raises(DeclarationError, match=message):
-        ServiceStack(new_app(other), "Other", service=other, capacity={name: Capacity(indexes=Capacity())})
+def test_a_capacity_for_the_indexes_of_a_table_that_has_none_is_refused():
+    with pytest.raises(DeclarationError, match="the table has no index"):
+        ServiceStack(
+            new_app(service), "Faulty", service=service, capacity={"plain": Capacity(indexes=Capacity())}
+        )

@@ -137,7 +137,7 @@ def without(action):
     return change
 
 
-@pytest.mark.parametrize(("action", "who"), [("dynamodb:UpdateItem", "credit"), ("sns:Publish", "relay")])
+@pytest.mark.parametrize(("action", "who"), [("dynamodb:GetItem", "credit"), ("sns:Publish", "relay")])
 def test_a_missing_grant_fails_drain_with_its_cause(tampered, action, who):
     with tampered("AWS::IAM::Policy", without(action)) as box:
         pay_in(1)

@@ -35,7 +35,7 @@ class StoredPayload(NamedTuple):
     """An object of the bucket."""
 
     content: bytes
-    key_digest: str | None  # None if it was saved by postroom 0.1.0
+    key_digest: str | None  # None if it was saved by the first release
 
 
 def payload_name(message_id: str) -> str:

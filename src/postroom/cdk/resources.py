@@ -151,8 +151,6 @@ def _check_capacities(
     given: Mapping[str, Capacity], declaration: Declaration, existing: Container[str]
 ) -> None:
     has_indexes = {} if declaration.store else {OUTBOX: True, INBOX: True}
-    if ambiguous := sorted(given.keys() & has_indexes.keys() & declaration.tables.keys()):
-        raise ValueError(f"capacity[{ambiguous[0]!r}] could mean postroom's table or yours: rename yours")
     has_indexes |= {
         name: bool(each.indexes) for name, each in declaration.tables.items() if name not in existing
     }

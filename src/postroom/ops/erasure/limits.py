@@ -58,7 +58,7 @@ def _in_the_store(selector: Selector, found: Leftovers) -> Iterator[str]:
         yield "an id doesn't find the S3 object of a finished foreign message: if it was large, erase by key"
     if selector.key and found.unlabelled:
         yield (
-            f"the ordering key of {counted(found.unlabelled, 'payload')} from postroom 0.1.0 is unknown, "
+            f"the ordering key of {counted(found.unlabelled, 'payload')} from the first release is unknown, "
             "since the row has expired: erase by a field's value to search those"
         )
     if selector.key or found.keys:
