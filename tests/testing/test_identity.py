@@ -137,8 +137,11 @@ def without(action):
     return change
 
 
-@pytest.mark.parametrize(("action", "who"), [("dynamodb:GetItem", "credit"), ("sns:Publish", "relay")])
-def test_a_missing_grant_fails_drain_with_its_cause(tampered, action, who):
+@pytest.mark.parametrize(
+    ("action", "who"), [("dynamodb:ConditionCheckItem", "credit"), ("sns:Publish", "relay")]
+)
+def test_a_missing_grant_fails_drain_with_its_cause(tampered, hooks, action, who):
+    hooks["credit"] = lambda event, tx: tx.get(accounts, {"id": "only read"})
     with tampered("AWS::IAM::Policy", without(action)) as box:
         pay_in(1)
         with pytest.raises(SandboxError, match=f"role of '{who}' does not allow {action}"):
