@@ -92,13 +92,15 @@ def test_the_sandbox_runs_such_a_stack():
         ({"orders": Capacity(reads=0, writes=5)}, "reads, unless it is a tuple.*from 1"),
         ({"orders": Capacity(reads=5, writes=(9, 8))}, "the most of writes must be a whole number from 9"),
         ({"orders": Capacity(reads=5, writes=(1, 2, 3))}, "a number or a tuple"),
-        ({"orders": Capacity(warm_writes=3999)}, "warm_writes must be a whole number from 4,?000"),
+        ({"orders": Capacity(warm_writes=3999)}, "warm_writes, which can't lower.*from 4,000"),
         (
             {"orders": Capacity(reads=50, writes=5, warm_reads=49)},
-            "warm_reads must be a whole number from 50",
+            "warm_reads, which can't lower.*from 50",
         ),
         ({"orders": Capacity(indexes=Capacity(reads=1, writes=1))}, "provisioned together"),
-        ({"orders": Capacity(indexes=Capacity(warm_reads=1))}, r"indexes\.warm_reads must be"),
+        ({"orders": Capacity(indexes=Capacity(warm_reads=1))}, r"indexes\.warm_reads, which"),
+        ({"orders": Capacity(indexes={"by_day": Capacity()})}, "indexes= takes one postroom.cdk.Capacity"),
+        (Capacity(warm_writes=8000), "capacity maps tables to their capacities"),
         ({"orders": Capacity(indexes=Capacity(indexes=Capacity()))}, "no indexes of its own"),
     ],
 )

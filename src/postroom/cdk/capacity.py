@@ -57,8 +57,9 @@ def check_capacity(name: str, capacity: object, *, has_indexes: bool) -> None:
 
 def _checked(capacity: object, prefix: str = "") -> Capacity:
     if not isinstance(capacity, Capacity):
+        wanted = "indexes= takes one" if prefix else "give a"
         raise ValueError(
-            f"give a postroom.cdk.Capacity, such as Capacity(warm_writes=8000), not {capacity!r}"
+            f"{wanted} postroom.cdk.Capacity, such as Capacity(warm_writes=8000), not {capacity!r}"
         )
     if (capacity.reads is None) != (capacity.writes is None):
         raise ValueError(
@@ -67,9 +68,10 @@ def _checked(capacity: object, prefix: str = "") -> Capacity:
     for kind, least in _ON_DEMAND_STARTS_AT.items():
         if (units := getattr(capacity, kind)) is not None:
             least = _check_units(units, prefix + kind)
-        # DynamoDB never lowers warm throughput, so it refuses less than the table starts with.
         if (warm := getattr(capacity, f"warm_{kind}")) is not None:
-            options.int_in_range(warm, f"{prefix}warm_{kind}", least, _MOST_UNITS)
+            options.int_in_range(
+                warm, f"{prefix}warm_{kind}, which can't lower what a table starts with,", least, _MOST_UNITS
+            )
     return capacity
 
 

@@ -150,6 +150,8 @@ class Resources:
 def _check_capacities(
     given: Mapping[str, Capacity], declaration: Declaration, existing: Container[str]
 ) -> None:
+    if not isinstance(given, Mapping):
+        raise ValueError(f"capacity maps tables to their capacities, as in {{{INBOX!r}: Capacity(...)}}")
     has_indexes = {} if declaration.store else {OUTBOX: True, INBOX: True}
     has_indexes |= {
         name: bool(each.indexes) for name, each in declaration.tables.items() if name not in existing

@@ -1,5 +1,6 @@
 """One invocation of a Lambda: it goes to an `@app.function`, or to the host of an `@app.consumer`."""
 
+import gc
 import inspect
 from collections.abc import Callable
 from functools import lru_cache
@@ -47,6 +48,7 @@ def invoke(event: Any, context: Any) -> Any:
 def warm_up() -> None:
     """Import the service, and make the client that it will need, while Lambda initialises."""
     declared = declaration_of(load_deployed_service())
+    gc.collect()  # The block below would keep any garbage of the service's imports for good.
     with collector_paused():
         _current_target()
         Runtime.from_environment(declared.name, declared.store).store.warm_up()
