@@ -80,7 +80,7 @@ deploy: setup ## Deploy the shop with your AWS credentials; pass options to the 
 	touch $@
 
 e2e: setup .venv-e2e/.installed ## Deploy the shop to a local emulator with the CDK CLI, and order from it
-	$(OFFLINE) $(BIN)/python -m e2e.run .venv-e2e/bin/ministack
+	$(OFFLINE) $(BIN)/python -m e2e.run .venv-e2e/bin/python
 
 smoke: setup ## Send one order through your deployed shop; pass --stack, --profile or --region in ARGS
 	$(BIN)/python -m e2e.smoke $(ARGS)

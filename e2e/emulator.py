@@ -9,10 +9,12 @@ from pathlib import Path
 from e2e.processes import CheckFailed, running, wait_for
 
 _LOOPBACK = "127.0.0.1"
+_LAUNCHER = Path(__file__).with_name("ministack_launcher.py")
+LEAN_CALLS = "lean-calls.txt"  # in the work folder
 
 
 @contextmanager
-def ministack(program: Path, work: Path) -> Iterator[dict[str, str]]:
+def ministack(python: Path, work: Path) -> Iterator[dict[str, str]]:
     """Yields the variables that point an AWS client at it."""
     with socket.socket() as probe:
         probe.bind((_LOOPBACK, 0))
@@ -35,9 +37,10 @@ def ministack(program: Path, work: Path) -> Iterator[dict[str, str]]:
         "SFTP_ENABLED": "0",
         "IOT_MTLS_ENABLED": "0",
         "DOCKER_HOST": f"unix://{scratch}/no-docker.sock",
+        "LEAN_CALLS": str(work / LEAN_CALLS),
         "TMPDIR": str(scratch),
     }
-    with running([program], aws | settings, work / "ministack.log", scratch) as process:
+    with running([python, "-P", _LAUNCHER], aws | settings, work / "ministack.log", scratch) as process:
 
         def listening() -> bool:
             if process.poll() is not None:

@@ -15,7 +15,7 @@ from subprocess import Popen
 import boto3
 
 from e2e import gaps
-from e2e.emulator import ministack
+from e2e.emulator import LEAN_CALLS, ministack
 from e2e.image import HOST_ARCHITECTURE, Container, unpack_image
 from e2e.processes import ROOT, CheckFailed, expect, finish, passed, running, wait_for
 from e2e.shop import Shop
@@ -133,8 +133,16 @@ def check_kinesis(deployment: ops.Deployment) -> None:
     passed("Kinesis records reached their handler, past a poison record of another key")
 
 
-def run(program: Path, work: Path) -> None:
-    with ministack(program, work) as aws:
+def check_lean_client(noted: Path) -> None:
+    """These come from Lambdas, since the worker handled one message, and botocore makes each first call."""
+    operations = set(noted.read_text().split()) if noted.exists() else set()
+    missing = {"BatchGetItem", "PutItem", "TransactWriteItems", "UpdateItem"} - operations
+    expect("the operations that no lean client sent", missing, set())
+    passed("the consumers and the relay used the lean client")
+
+
+def run(python: Path, work: Path) -> None:
+    with ministack(python, work) as aws:
         for name in [name for name in os.environ if name.startswith(("AWS_", "CDK_", "POSTROOM_WIRING_"))]:
             del os.environ[name]
         os.environ.update(aws)
@@ -145,6 +153,7 @@ def run(program: Path, work: Path) -> None:
             check_smoke()
         check_kinesis(ops.Deployment.find("meters", _METERS))
         check_dead_letter_and_delay(deployment)
+        check_lean_client(work / LEAN_CALLS)
 
 
 def memory_folder() -> str | None:
@@ -158,11 +167,11 @@ def memory_folder() -> str | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ministack", type=Path, help="the emulator's executable")
-    program = parser.parse_args().ministack.absolute()
+    parser.add_argument("python", type=Path, help="the Python that has ministack installed")
+    python = parser.parse_args().python.absolute()
     work = Path(tempfile.mkdtemp(prefix="postroom-e2e-", dir=memory_folder()))
     try:
-        run(program, work)
+        run(python, work)
     except BaseException as error:
         for log in sorted(work.glob("*.log")):
             print(f"\n--- {log}", *log.read_text(errors="replace").splitlines()[-30:], sep="\n")
