@@ -86,6 +86,8 @@ def _summary_table(results: Results) -> str:
 def _trials_table(row: Results) -> str:
     trials = verdicts.medians(row["repeats"])
     shown = {name: column for name, column in _COLUMNS.items() if any(name in t for t in trials.values())}
+    if "per_second" in shown:
+        shown.pop("ms_a_message", None)  # It is only the inverse.
     lines = [[row["title"], *(heading for heading, _ in shown.values())]]
     for trial, metrics in trials.items():
         cells = (form.format(metrics[name]) if name in metrics else "" for name, (_, form) in shown.items())
