@@ -11,7 +11,7 @@ _PANELS = (
     ("noop", "per_second", "at_least_once, no-ops a second", "{:,.0f}"),
     ("even", "share_of_limit", "50 ms jobs, share of the limit", "{:.1%}"),
 )
-_LABELS, _PANEL, _LONGEST_BAR, _TOP, _LINE = 150, 240, 175, 44, 26
+_LABELS, _PANEL, _LONGEST_BAR, _TOP, _LINE = 150, 270, 200, 44, 26
 
 
 def _text(x: float, y: float, words: str, style: str = "") -> str:

@@ -10,7 +10,8 @@ from benchmarks.rows.row import Row
 from benchmarks.trials.rig import PEERS, ROOT, Rig, require
 
 _FRAME = re.compile(r"(.*) \((.*?)(?::\d+)?\)")
-_IMPORT_ROOT = re.compile(r"^(.*/)?(site-packages|src|python3\.\d+|[0-9a-f]{32})/")  # the last is an asset
+# These are the folders that packages are imported from. The last is an asset's.
+_IMPORT_ROOT = re.compile(r"^(.*/)?(site-packages|src|source-today|python3\.\d+|[0-9a-f]{32})/")
 _START_UP = re.compile(r"<frozen importlib|create_client ")
 _PACKAGES = (
     "botocore",
