@@ -58,7 +58,8 @@ def test_a_metrics_line_is_one_write(monkeypatch):
 def test_a_plain_consumer_imports_no_optional_feature():
     script = (
         "import sys; from postroom import Event, Service, Transaction; "
-        "import postroom.consume.invocation, postroom.consume.lambda_host; print(*sys.modules)"
+        "import postroom.consume.entry, postroom.consume.invocation, postroom.consume.lambda_host; "
+        "print(*sys.modules)"
     )
     imported = subprocess.run(
         [sys.executable, "-c", script], check=True, capture_output=True, text=True

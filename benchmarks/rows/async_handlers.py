@@ -31,7 +31,7 @@ ROWS = {
         BEFORE_ASYNC,
         "Plain service",
         {
-            "cold start": (partial(cold_start_of_shop, commit=BEFORE_ASYNC), "ms", 12),
+            "cold start": (partial(cold_start_of_shop, commit=BEFORE_ASYNC), "ms", 16),
             "CPU a message, at_least_once": (_AT_LEAST_ONCE, "cpu_ms", 2),
             "CPU a message, transactional": (_TRANSACTIONAL, "cpu_ms", 2),
         },

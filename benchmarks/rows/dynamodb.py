@@ -36,7 +36,7 @@ def _to_bare_loop(order: str) -> Measure:
     def measure(repeat: Repeat) -> float:
         ours, bare = repeat[f"postroom, {order}"], repeat[f"bare loop, {order}"]
         require(
-            ours["inbox_write_units"] >= bare["inbox_write_units"],
+            ours["write_units"] >= bare["write_units"],
             "postroom's writes have shrunk: make subjects/inbox_calls.py match them",
         )
         return ours["per_second"] / bare["per_second"]

@@ -15,8 +15,8 @@ from benchmarks.trials.consumers import PEER_CONSUMERS
 from benchmarks.trials.deployment import envelope
 from benchmarks.trials.earlier_source import BEFORE_ASYNC, source_of
 from benchmarks.trials.ledger import Ledger
+from benchmarks.trials.relays import require_once_and_in_order
 from benchmarks.trials.rig import ROOT, Rig, TrialFailed
-from benchmarks.trials.sql_relays import require_once_and_in_order
 from benchmarks.verdicts import Target, strained
 
 SHARE = Target("share", lambda repeat: repeat["ours"]["share"], "at least", 0.95, "%")

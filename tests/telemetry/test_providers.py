@@ -124,7 +124,8 @@ def test_importing_the_api_is_not_configuring_a_provider():
 def test_a_service_with_no_provider_imports_nothing_of_opentelemetry(box):
     code = """
 import sys
-import postroom.consume.invocation, postroom.consume.worker.supervisor, postroom.relay.entry
+import postroom.consume.entry, postroom.consume.invocation
+import postroom.consume.worker.supervisor, postroom.relay.entry
 from postroom.consume.tracing import next_span
 from postroom import Event, Service
 from postroom.telemetry import otel
