@@ -15,6 +15,7 @@ from benchmarks.subjects.job import payload
 from benchmarks.subjects.postgres_app import OrderPlaced, app
 from benchmarks.trials.database import KEYS, Database, database
 from benchmarks.trials.deployment import SQL_APP, SQL_WIRING, envelope
+from benchmarks.trials.relays import require_once_and_in_order
 from benchmarks.trials.rig import NOWHERE, PEERS, Metrics, Rig, Subject, require, wait_until
 from postroom.model.envelope import Envelope
 from postroom.storage.outgoing import Outgoing
@@ -95,14 +96,6 @@ def _drain(rig: Rig, command: Sequence[str], store: Database, events: list[Envel
         "per_second": 1 / seconds_each,
         "cpu_ms": 1000 * (cpu_after - cpu_before) / (after["published"] - before["published"]),
     }
-
-
-def require_once_and_in_order(events: Sequence[Envelope], published: dict[str, int]) -> None:
-    """`published` counts each id's arrivals at the topic, in the order of their first."""
-    require(published == {each.id: 1 for each in events}, "a row was not published exactly once")
-    key_of = {each.id: each.key or "" for each in events}
-    in_order = sorted(published, key=key_of.__getitem__) == sorted(key_of, key=key_of.__getitem__)
-    require(in_order, "a key's rows were published out of order")
 
 
 def commit_to_topic(rig: Rig, events: int) -> Metrics:

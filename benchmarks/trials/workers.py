@@ -118,6 +118,7 @@ def _window(
         # Over the whole run, where no message is half done.
         metrics["dynamodb_calls"] = _calls(last, "dynamodb") / last["deleted"]
         metrics["dynamodb_writes"] = sum(last["calls"].get(each, 0) for each in _WRITES) / last["deleted"]
+        metrics["write_units"] = sum(last["write_units"].values()) / last["deleted"]
         metrics["inbox_write_units"] = last["write_units"]["inbox"] / last["deleted"]
     return metrics
 

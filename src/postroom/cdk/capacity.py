@@ -1,8 +1,11 @@
 """`Capacity`: how much one stage's DynamoDB table can read and write, and how that is paid for."""
 
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
+from postroom.cdk.settings import require_known
 from postroom.service import options
+from postroom.service.handlers import Declaration
 
 INBOX = "postroom-inbox"
 OUTBOX = "postroom-outbox"
@@ -39,8 +42,22 @@ def least_and_most(units: Units) -> tuple[int, int]:
     return (units[0], units[1]) if isinstance(units, tuple) else (units, units)
 
 
-def check_capacity(name: str, capacity: object, *, has_indexes: bool) -> None:
+def check_capacities(
+    given: Mapping[str, Capacity], declaration: Declaration, existing: Container[str]
+) -> None:
     """Refuse at synth what DynamoDB would refuse during the deploy."""
+    if not isinstance(given, Mapping):
+        raise ValueError(f"capacity maps tables to their capacities, as in {{{INBOX!r}: Capacity(...)}}")
+    has_indexes = {} if declaration.store else {OUTBOX: True, INBOX: True}
+    has_indexes |= {
+        name: bool(each.indexes) for name, each in declaration.tables.items() if name not in existing
+    }
+    require_known(given, has_indexes, "capacity", "a table that this construct makes")
+    for name, capacity in given.items():
+        _check_table(name, capacity, has_indexes=has_indexes[name])
+
+
+def _check_table(name: str, capacity: object, *, has_indexes: bool) -> None:
     with options.error_prefix(f"capacity[{name!r}]"):
         table = _checked(capacity)
         if table.indexes is None:

@@ -204,10 +204,9 @@ def _proxy_iam_modes(target: Target) -> set[str]:
 
 
 def _private_subnets(vpc: ec2.IVpc, subnets: ec2.SubnetSelection | None) -> ec2.SubnetSelection:
-    chosen = ec2.SubnetSelection() if subnets is None else subnets
-    if not isinstance(chosen, ec2.SubnetSelection):
+    if not isinstance(subnets, ec2.SubnetSelection | None):
         raise ValueError(f"subnets must be an aws_ec2.SubnetSelection, not {subnets!r}")
-    selected = select_subnets(vpc, chosen)
+    selected = select_subnets(vpc, subnets)
     if selected.has_public:
         raise ValueError(
             "a Lambda in a public subnet has no address from which to reach SNS and SQS: "

@@ -1,6 +1,6 @@
 """What all of a service's processes share: its store, tables, topic, payload bucket and key."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +11,7 @@ from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
-from postroom.cdk.capacity import INBOX, OUTBOX, Capacity, check_capacity
+from postroom.cdk.capacity import INBOX, OUTBOX, Capacity, check_capacities
 from postroom.cdk.database import DatabaseDetails
 from postroom.cdk.database_access import DatabaseAccess
 from postroom.cdk.policy import acknowledge, for_aws_service
@@ -45,7 +45,7 @@ class Resources:
         database: DatabaseDetails | None,
     ) -> None:
         require_known(existing_tables, declaration.tables, "tables", "a declared table")
-        _check_capacities(capacity, declaration, existing_tables)
+        check_capacities(capacity, declaration, existing_tables)
         self.settings = settings
         self.announced = announced_handlers(declaration)
         self._admitted: set[str] = set()
@@ -145,17 +145,3 @@ class Resources:
         )
         acknowledge(bucket, "S1", "Access logs need a second bucket, which is the account owner's to choose.")
         return bucket
-
-
-def _check_capacities(
-    given: Mapping[str, Capacity], declaration: Declaration, existing: Container[str]
-) -> None:
-    if not isinstance(given, Mapping):
-        raise ValueError(f"capacity maps tables to their capacities, as in {{{INBOX!r}: Capacity(...)}}")
-    has_indexes = {} if declaration.store else {OUTBOX: True, INBOX: True}
-    has_indexes |= {
-        name: bool(each.indexes) for name, each in declaration.tables.items() if name not in existing
-    }
-    require_known(given, has_indexes, "capacity", "a table that this construct makes")
-    for name, capacity in given.items():
-        check_capacity(name, capacity, has_indexes=has_indexes[name])

@@ -131,7 +131,7 @@ class Pipeline:
             commit=partial(self._commit, processor),
             release=processor.release,
         )
-        disposition = run_idempotently(steps, self._handler.name, message_id)
+        disposition = run_idempotently(steps, message_id)
         if dependencies and delivery.calls:
             dependencies.report(message_id, delivery.calls)
         return disposition

@@ -57,7 +57,7 @@ _current: ContextVar[_Progress] = ContextVar("postroom_idempotent_run")
 
 
 class _Persistence(BasePersistenceLayer):
-    """The persistence layer of one handler. It keeps nothing of any message, so threads can share it.
+    """The persistence layer of every handler. It keeps nothing of any message, so threads can share it.
 
     It replaces the base class's public methods, which would work out a key and an expiry that nothing uses.
     """
@@ -100,28 +100,28 @@ def _run(message_id: str) -> None:
 
 
 @cache
-def _idempotent(handler_name: str) -> Callable[..., None]:
+def _idempotent() -> Callable[..., None]:
     layer = _Persistence()  # type: ignore[no-untyped-call]
     config = IdempotencyConfig()
     # Powertools would do this on the first call, where two threads could race.
-    layer.configure(config, key_prefix=handler_name)
+    layer.configure(config, key_prefix="postroom")
     wrapped: Callable[..., None] = idempotent_function(
         _run,
         data_keyword_argument="message_id",
         persistence_store=layer,
         config=config,
-        key_prefix=handler_name,
+        key_prefix="postroom",
     )
     return wrapped
 
 
-def run_idempotently(steps: Steps, handler_name: str, message_id: str) -> Disposition:
+def run_idempotently(steps: Steps, message_id: str) -> Disposition:
     """Have Powertools take a message through its steps. An error of the claim or the release is raised."""
     refuse_if_disabled()
     progress = _Progress(steps)
     token = _current.set(progress)
     try:
-        _idempotent(handler_name)(message_id=message_id)
+        _idempotent()(message_id=message_id)
     except Exception as error:
         if progress.disposition is None:
             cause = error.__cause__ if isinstance(error, IdempotencyPersistenceLayerError) else None

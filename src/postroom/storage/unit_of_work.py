@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, cast
 
@@ -44,10 +44,8 @@ class UnitOfWork(ABC):
 
         An error that the store knows to be transient, such as a lost connection, is raised as such.
         """
-        try:
+        with closing(self):
             yield
-        finally:
-            self.close()
         if self.dropped_coroutine:
             raise TransactionRefused(
                 f"{self.dropped_coroutine} and never awaited, so nothing was applied: add "

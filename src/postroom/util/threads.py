@@ -37,7 +37,7 @@ def chunks(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
 class setting(Generic[_T]):
     """Gives a context variable a value for the length of a block.
 
-    Every message enters several, so it is a class, which costs a third of what `contextmanager` does.
+    Every message enters several, so it is a class, which is cheaper than a `contextmanager`.
     """
 
     __slots__ = ("_token", "_value", "_variable")
